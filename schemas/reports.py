@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from schemas.access import Metadata
 from schemas.base import Frozen
 from schemas.chunk import Chunk
 from schemas.jobs import Job
@@ -93,38 +92,6 @@ class SyncReport(Report):
     @property
     def needs_a_person(self) -> bool:
         return bool(self.failures or self.problems)
-
-
-Mode = Literal["hybrid", "dense", "bm25"]
-
-
-class SearchRequest(Frozen):
-    query: str = Field(max_length=20_000)
-    top_k: int = Field(5, ge=1, le=1000)
-    mode: Mode = "hybrid"
-    filter: dict[str, tuple[str, ...]] = Field(
-        default_factory=dict, description="A hit has one of the values of every key."
-    )
-
-
-class Hit(Frozen):
-    chunk_id: str
-    source: str
-    path: str
-    version: int
-    title: str
-    section: tuple[str, ...]
-    page: int | None
-    citation: str
-    text: str
-    parent_text: str
-    score: float
-    metadata: Metadata
-
-
-class SearchResult(Frozen):
-    query: str
-    hits: list[Hit]
 
 
 class GenerationStatus(Frozen):

@@ -12,7 +12,7 @@ from pipeline.store import Found, Query, Sparse, Where
 from schemas.access import Reader
 from schemas.ledger import Generation, first_point
 from schemas.payload import Payload
-from schemas.reports import Hit, SearchRequest, SearchResult
+from schemas.search import Hit, SearchRequest, SearchResult
 
 _CANDIDATES = 50
 _ROUNDS = 20

@@ -18,7 +18,7 @@ from schemas.evaluation import (
     normal_path,
 )
 from schemas.ledger import Generation, Row
-from schemas.reports import SearchRequest
+from schemas.search import SearchRequest
 
 __all__ = ["evaluate", "load_golden", "score"]
 

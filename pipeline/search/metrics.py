@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from schemas.evaluation import Relevant, Scores, normal_path
-from schemas.reports import Hit
+from schemas.search import Hit
 
 EVIDENCE_CHARACTERS = 4000
 # In Thai, Lao, Japanese and Chinese, which have no spaces, each character stands for a word.

@@ -33,7 +33,7 @@ def search(
         from pipeline.search import search as find
         from ragline.cli import show
         from schemas.access import Reader
-        from schemas.reports import SearchRequest
+        from schemas.search import SearchRequest
 
         wanted: dict[str, tuple[str, ...]] = {}
         for item in filter or ():

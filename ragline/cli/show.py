@@ -9,7 +9,8 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ragline.cli.common import say
-from schemas.reports import Failure, History, Inspection, Report, SearchResult, Status, SyncReport
+from schemas.reports import Failure, History, Inspection, Report, Status, SyncReport
+from schemas.search import SearchResult
 from schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
 
 R = TypeVar("R", bound=BaseModel)

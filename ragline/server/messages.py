@@ -9,7 +9,7 @@ from pipeline.search.filters import conditions
 from schemas.base import Frozen
 from schemas.errors import RaglineError
 from schemas.jobs import JobState, UpdateRequest
-from schemas.reports import SearchRequest
+from schemas.search import SearchRequest
 
 _Value = str | int | float | bool
 _EAGER = ConfigDict(defer_build=False)  # A body that is built late makes pydantic warn of FastAPI's alias.

@@ -28,7 +28,8 @@ from schemas.access import Reader
 from schemas.config import Project
 from schemas.errors import PassingError, RaglineError, Unopenable
 from schemas.jobs import Job, UpdateRequest
-from schemas.reports import SearchRequest, SyncReport
+from schemas.reports import SyncReport
+from schemas.search import SearchRequest
 
 _PATIENCE = 2  # For requests, then for each lane: within the 10 s that a container is given to stop.
 _log = logging.getLogger("ragline")

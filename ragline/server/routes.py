@@ -18,7 +18,7 @@ from schemas.access import Metadata, Sidecar
 from schemas.base import Frozen
 from schemas.errors import RaglineError
 from schemas.jobs import Accepted, SourcePath
-from schemas.reports import SearchResult
+from schemas.search import SearchResult
 
 _DOCUMENT = "/v1/sources/{source}/documents/{path:path}"
 _BYTES = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}}

@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.search import search
 from schemas.access import Reader
-from schemas.reports import SearchRequest
+from schemas.search import SearchRequest
 from tests.promises.crashes import OPERATIONS, Crashes
 from tests.promises.processes import Command
 from tests.promises.world import RECIPES, World, whole_version

@@ -9,7 +9,7 @@ from pipeline.index.generations import require_live
 from pipeline.search import search
 from pipeline.store import scroll
 from schemas.access import Reader
-from schemas.reports import SearchRequest
+from schemas.search import SearchRequest
 from tests.kit import Home, prose
 
 ACLS = (None, ("ann",), ("bob",), ("ann", "bob"))

@@ -9,7 +9,7 @@ from pipeline.search.evaluate import load_golden
 from pipeline.search.metrics import average, measure
 from schemas.errors import RaglineError
 from schemas.evaluation import Relevant
-from schemas.reports import Hit
+from schemas.search import Hit
 from tests.kit import ROOT, SAMPLE, Home
 
 LINE = '{"query": "nghỉ phép", "id": 7, "relevant": [{"doc": "hr/phép.md", "grade": 1}]}'
