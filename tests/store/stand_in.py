@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -24,6 +25,7 @@ LARGEST_REQUEST = 32 * 2**20
 _DONE = {"operation_id": 0, "status": "completed"}
 _ONE = "/collections/{collection_name}"
 _ROUTES = {  # The handler, and the model of the body.
+    ("GET", "/"): ("version", None),
     ("GET", "/aliases"): ("aliases", None),
     ("GET", "/collections"): ("collections", None),
     ("POST", "/collections/aliases"): ("change_aliases", models.ChangeAliasesOperation),
@@ -31,10 +33,12 @@ _ROUTES = {  # The handler, and the model of the body.
     ("PUT", _ONE): ("create", models.CreateCollection),
     ("PATCH", _ONE): ("update", models.UpdateCollection),
     ("DELETE", _ONE): ("drop", None),
+    ("GET", f"{_ONE}/exists"): ("exists", None),
     ("PUT", f"{_ONE}/index"): ("index", models.CreateFieldIndex),
     ("PUT", f"{_ONE}/points"): ("upsert", models.PointsList),
     ("POST", f"{_ONE}/points/delete"): ("delete", models.PointIdsList),
     ("POST", f"{_ONE}/points/scroll"): ("scroll", models.ScrollRequest),
+    ("POST", f"{_ONE}/points/query"): ("query_one", models.QueryRequest),
     ("POST", f"{_ONE}/points/query/batch"): ("query", models.QueryRequestBatch),
 }
 
@@ -109,6 +113,8 @@ class StandIn:
         except Exception as error:
             self.invalid.append(f"{method} {target}: {str(error)[:500]}")
             return 400, {}, _error(self.invalid[-1])
+        if request.action == "version":  # The one answer that has no envelope.
+            return 200, {}, {"title": "qdrant", "version": version("qdrant-client")}
         with self._lock:
             self.requests.append(request)
             fault = self._fault(request.action)
@@ -134,7 +140,7 @@ class StandIn:
         if self.api_key and request.headers["api-key"] != self.api_key:
             raise Refused(401, "Invalid API key or JWT")
         local, name = self.local, request.collection
-        if name and request.action not in ("create", "drop"):
+        if name and request.action not in ("create", "drop", "exists"):
             self._require(name)
         match request.action:
             case "aliases":
@@ -149,6 +155,8 @@ class StandIn:
                 return local.update_collection_aliases(body.actions)
             case "describe":
                 return local.get_collection(name)
+            case "exists":
+                return {"exists": local.collection_exists(name)}
             case "create":
                 if local.collection_exists(name):
                     raise Refused(409, f"Wrong input: Collection `{name}` already exists!")
@@ -178,6 +186,8 @@ class StandIn:
                 return {"points": points, "next_page_offset": after}
             case "query":
                 return local.query_batch_points(name, body.searches)
+            case "query_one":
+                return local.query_batch_points(name, [body])[0]
 
     def _require(self, name):
         if not self.local.collection_exists(name):
