@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
+from typing import NamedTuple
 
 from sqlalchemy import Connection, Text, cast, func, select
 
 from pipeline.ledger.database import batched, upsert
 from pipeline.ledger.tables import documents, placements
-from schemas.access import Labels
+from schemas.access import Labels, Reader
 from schemas.ledger import Placement
 
 _FIELDS = [field.name for field in fields(Placement)]
 _p, _d = placements.c, documents.c
+
+
+class Held(NamedTuple):
+    source: str
+    path: str
+    version: int
+    cut_key: str
 
 
 def by_document(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, Placement]:
@@ -103,6 +111,20 @@ def committed(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, 
         for some in batched(ids)
         for digest, labels in db.execute(query.where(_p.document_id.in_(some)))
     }
+
+
+def readable(db: Connection, generation: int, digest: str, reader: Reader) -> Held | None:
+    """The committed version with this digest, if the reader may see it now.
+
+    A row's labels may have widened with newer text, so they open no version but the row's own.
+    """
+    query = (
+        select(_d.labels, _d.source, _d.path, _p.version, _p.cut_key)
+        .join(documents, (_p.document_id == _d.id) & (_p.version == _d.version))
+        .where(_p.generation == generation, _p.digest == digest, _d.labels.is_not(None))
+    )
+    row = db.execute(query).first()
+    return Held(*row[1:]) if row and Labels.model_validate_json(row.labels).admits(reader) else None
 
 
 def totals(db: Connection, generation: int) -> tuple[int, int, int]:

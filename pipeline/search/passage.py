@@ -1,0 +1,107 @@
+"""Reads the section or the document around a hit, from the ledger, a bounded stretch at a time."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pipeline.base import KnowledgeBase
+from pipeline.embed import dense
+from pipeline.index.generations import require_live
+from pipeline.ledger import cache, placements
+from schemas.access import Reader
+from schemas.chunk import Chunks, Cut
+from schemas.errors import RaglineError
+from schemas.ledger import first_point, point_ids
+from schemas.passage import Passage, PassageRequest
+from schemas.recipe import EmbeddingVersion
+
+_CHARACTERS_A_TOKEN = 8  # At most: a tokenizer may make one token of a long run that it does not know.
+_JOINT = "\n\n"
+
+
+class _Piece(NamedTuple):
+    first: int  # The positions of its first and last child.
+    last: int
+    text: str
+
+
+def read_passage(base: KnowledgeBase, request: PassageRequest, reader: Reader) -> Passage:
+    """A chunk's id names one version of its document, so all stretches read by one id are of that version."""
+    live, digest = require_live(base), first_point(request.chunk_id)
+    base.check_owner(live)
+    with base.ledger.begin() as db:
+        held = placements.readable(db, live.id, digest, reader) if digest.isprintable() else None
+        cut = cache.load_blobs(db, Cut, [held.cut_key]).get(held.cut_key) if held else None
+    ids = point_ids(digest, len(cut.chunks.children)) if cut else []
+    if not held or not cut or request.chunk_id not in ids:
+        raise RaglineError("There is no such chunk. Its document may have changed or gone. Search again.")
+
+    children, position = cut.chunks.children, ids.index(request.chunk_id)
+    scope = _section(cut.chunks, position) if request.scope == "section" else range(len(children))
+    pieces = list(_pieces(cut.chunks, scope))
+    text = _JOINT.join(piece.text for piece in pieces)
+    starts = [0, *accumulate(len(piece.text) + len(_JOINT) for piece in pieces)]
+    start = request.offset or 0
+    if start >= len(text):
+        raise RaglineError(f"The offset {start} is past the end of this {request.scope}, at {len(text)}.")
+    end = _end(text, start, request.max_tokens, live.recipe.embedding)
+    if request.offset is None and request.scope == "section":
+        at = next(at for at, piece in enumerate(pieces) if piece.last >= position)
+        if end < starts[at] + len(pieces[at].text):
+            start = starts[at] + max(0, pieces[at].text.find(children[position].text))
+            end = _end(text, start, request.max_tokens, live.recipe.embedding)
+
+    first, last = (pieces[bisect_right(starts, at) - 1] for at in (start, end - 1))
+    section, page = children[first.first].section, children[first.first].page
+    return Passage(
+        chunk_id=request.chunk_id,
+        source=held.source,
+        path=held.path,
+        version=held.version,
+        title=cut.head.title or PurePosixPath(held.path).stem,
+        section=section,
+        page=page,
+        citation=" > ".join([f"{held.source}/{held.path}{f', page {page}' if page else ''}", *section]),
+        text=text[start:end],
+        last_page=children[last.last].page,
+        offset=start,
+        next_offset=end if end < len(text) else None,
+        length=len(text),
+    )
+
+
+def _section(chunks: Chunks, position: int) -> range:
+    """The run of children around this one that are under its heading."""
+    path = chunks.children[position].section
+    outside = [at for at, child in enumerate(chunks.children) if child.section[: len(path)] != path]
+    return range(
+        max((at + 1 for at in outside if at < position), default=0),
+        min((at for at in outside if at > position), default=len(chunks.children)),
+    )
+
+
+def _pieces(chunks: Chunks, scope: range) -> Iterator[_Piece]:
+    """Whole parents where they lie inside the scope, since children repeat a table's header and fences."""
+    for parent, group in groupby(enumerate(chunks.children), key=lambda it: it[1].parent):
+        members = list(group)
+        first, last = members[0][0], members[-1][0]
+        if first in scope and last in scope:
+            yield _Piece(first, last, chunks.parents[parent])
+        else:
+            yield from (_Piece(at, at, child.text) for at, child in members if at in scope)
+
+
+def _end(text: str, start: int, max_tokens: int, embedding: EmbeddingVersion) -> int:
+    """Where the stretch from `start` ends: within the budget, and at a paragraph's end if one is near."""
+    size = min(len(text) - start, max_tokens * _CHARACTERS_A_TOKEN)
+    while True:
+        end = start + size
+        if end < len(text):
+            gaps = ((text.rfind(gap, start + size // 2, end), gap) for gap in (_JOINT, "\n", " "))
+            end = next((at + len(gap) for at, gap in gaps if at >= 0), end)
+        [tokens] = dense.count_tokens(embedding, [text[start:end]])
+        if tokens <= max_tokens:
+            return end
+        size = max(1, (end - start) * max_tokens // tokens)
