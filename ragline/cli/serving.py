@@ -1,4 +1,4 @@
-"""The server, and tokens for it."""
+"""The HTTP server, tokens for it, and the MCP server."""
 
 import os
 import re
@@ -44,3 +44,20 @@ def token(
             raise RaglineError(f"--expires takes 90s, 15m, 12h or 30d, not {expires}")
         reader = Reader(tenant=tenant, principals=tuple(principal or ()))
         typer.echo(tokens.issue(project, scope, reader, int(found[1]) * _SECONDS[found[2] or "s"]))
+
+
+@commands.command()
+def mcp(
+    tenant: Annotated[str, typer.Option(help="The tenant to search in.")] = "default",
+    principal: Annotated[list[str] | None, typer.Option(help="Who is asking. May be repeated.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Let an agent search and read the documents: an MCP server on stdio."""
+    with project_of(config) as project:
+        from schemas.access import Reader
+
+        reader = Reader(tenant=tenant, principals=tuple(principal or ()))
+        from ragline.mcp import server
+
+        server.serve(project, reader)
+    os._exit(0)  # Python would wait for a thread that is still loading the model.

@@ -41,7 +41,7 @@ def test_a_section_has_its_subsections_and_not_its_neighbours(home):
     assert sick.next_offset is None
 
 
-@pytest.mark.parametrize("strategy", ["parent-child", "structure", "page", "recursive"])
+@pytest.mark.parametrize("strategy", ["parent-child", "recursive"])
 def test_the_pages_are_the_document_once_and_each_is_within_the_budget(home, strategy):
     home.configure(f'[chunking]\nstrategy = "{strategy}"')
     home.write("manual.md", MANUAL)

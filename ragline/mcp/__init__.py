@@ -1,0 +1,1 @@
+"""The MCP server: search and reading, as tools for an agent."""
