@@ -91,10 +91,15 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
     name = "tokenizer" if embedding.url else "model"  # A service's model is only a name.
     if (value := getattr(embedding, name)) and (local := folder / os.path.expanduser(value)).is_dir():
         embedding = embedding.model_copy(update={name: str(local.resolve())})
+    search = config.search
+    if (local := folder / os.path.expanduser(search.rerank_model)).is_dir():
+        search = search.model_copy(update={"rerank_model": str(local.resolve())})
     rebuild = config.rebuild
     if rebuild.golden:
         rebuild = rebuild.model_copy(update={"golden": str(folder / os.path.expanduser(rebuild.golden))})
-    return config.model_copy(update={"sources": sources, "embedding": embedding, "rebuild": rebuild})
+    return config.model_copy(
+        update={"sources": sources, "embedding": embedding, "search": search, "rebuild": rebuild}
+    )
 
 
 def resolve_location(location: str, folder: Path) -> str:

@@ -18,7 +18,7 @@ from pydantic import (
 
 from schemas.access import DEFAULT_TENANT, OPEN, Acl, Metadata, Name
 from schemas.base import Frozen
-from schemas.settings import ChunkingSettings, EmbeddingSettings, Parser, ParsingSettings
+from schemas.settings import ChunkingSettings, EmbeddingSettings, Parser, ParsingSettings, SearchSettings
 from schemas.urls import public_url, source_type, split_login
 
 
@@ -186,6 +186,7 @@ class Config(Frozen):
     parsing: ParsingSettings = Field(default_factory=ParsingSettings)
     chunking: ChunkingSettings = Field(default_factory=ChunkingSettings)
     embedding: EmbeddingSettings = Field(default_factory=EmbeddingSettings)
+    search: SearchSettings = Field(default_factory=SearchSettings)
     qdrant: QdrantSettings = Field(default_factory=QdrantSettings)
     ledger: LedgerSettings = Field(default_factory=LedgerSettings)
     rebuild: RebuildSettings = Field(default_factory=RebuildSettings)

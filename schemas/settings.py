@@ -97,3 +97,12 @@ class EmbeddingSettings(Frozen):
     @classmethod
     def _by_service_url(cls, keys: dict[str, SecretStr]) -> dict[str, SecretStr]:
         return {_service_url(url): key for url, key in keys.items()}
+
+
+class SearchSettings(Frozen):
+    rerank_model: str = Field(
+        "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
+        min_length=1,
+        description="The cross-encoder of `--rerank`: its name on the Hugging Face hub, or a folder.",
+    )
+    rerank_candidates: int = Field(20, ge=2, le=500, description="How many chunks it reads for a query.")

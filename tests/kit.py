@@ -120,9 +120,8 @@ class Home:
 
     def found(self, query, *arguments):
         """The paths that hold one of the query's words."""
-        return sorted(
-            {hit["path"] for hit in self.hits(query, "--mode", "bm25", "--top-k", 1000, *arguments)}
-        )
+        hits = self.hits(query, "--mode", "bm25", "--top-k", 1000, *arguments)
+        return sorted({place["path"] for hit in hits for place in [hit, *hit["also_in"]]})
 
     def open(self):
         return KnowledgeBase(load_project(self.config))

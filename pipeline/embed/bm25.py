@@ -14,7 +14,7 @@ from typing import NamedTuple
 import Stemmer
 
 # Part of the recipe: raise it with any change to the terms, their hashes or their weights.
-VERSION: int = 1
+VERSION: int = 2
 K1 = 1.2
 B = 0.75
 # Terms in a child of at most 300 tokens: about 130 in English and 450 in Vietnamese.
@@ -92,6 +92,11 @@ def identifier_vector(text: str) -> dict[int, float]:
     """Only the query's whole identifiers and codes, such as E1027, ABX-4421 or validate_jwt_expiry."""
     found = [word.identifier for token in text.split() for word in _words(token) if word.identifier]
     return dict.fromkeys(_counts(found), 1.0)
+
+
+def fingerprint(text: str) -> dict[int, float]:
+    """A term for the whole text, which no query has. It finds a chunk's copies through the same index."""
+    return {zlib.crc32(f"\0{text}".encode()): 1.0}
 
 
 def _counts(found: list[str]) -> Counter[int]:

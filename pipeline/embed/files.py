@@ -81,7 +81,7 @@ def read_json(path: Path) -> Any:
 
 def unreadable(path: Path, error: Exception) -> RaglineError:
     return RaglineError(
-        f"The embedding model at {path} cannot be loaded: {first_line(error)}\n"
+        f"The model at {path} cannot be loaded: {first_line(error)}\n"
         "Check that it is a sentence-transformers model. If it is a damaged download, delete its folder."
     )
 
@@ -115,8 +115,8 @@ def _fetch(model: str, revision: str, patterns: list[str]) -> Path:
         return Path(snapshot_download(model, **wanted))
     except Exception as error:  # The hub's client lets the errors of its transports through.
         raise RaglineError(
-            f"The embedding model {model} could not be downloaded: {first_line(error)}\n"
-            "Check its name, the network and the free disk space, or set embedding.model to a folder."
+            f"The model {model} could not be downloaded: {first_line(error)}\n"
+            "Check its name, the network and the free disk space, or name a folder that holds it."
         ) from error
 
 

@@ -14,16 +14,22 @@ from schemas.recipe import EmbeddingVersion
 RUNTIME = "sentence-transformers"
 
 
-def open_model(model: str, revision: str) -> Any:
-    """The model in fp32, on the best device. In half precision a vector would depend on its batch."""
-    folder = files.weights(model, revision)
+def start_torch() -> Any:
+    """torch, quiet and on the cores that we have."""
     import torch
     import transformers
-    from sentence_transformers import SentenceTransformer
 
     transformers.logging.set_verbosity(logging.ERROR)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     torch.set_num_threads(machine.cores())
+    return torch
+
+
+def open_model(model: str, revision: str) -> Any:
+    """The model in fp32, on the best device. In half precision a vector would depend on its batch."""
+    folder, torch = files.weights(model, revision), start_torch()
+    from sentence_transformers import SentenceTransformer
+
     try:
         loaded = SentenceTransformer(
             str(folder), local_files_only=True, model_kwargs={"dtype": torch.float32}

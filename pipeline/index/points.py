@@ -80,4 +80,4 @@ def build_points(
         }
         dense = unpack_vector(vectors[text_hash(child.embedded_text)])
         sparse = bm25.document_vector(f"{path.stem}\n{child.embedded_text}", recipe.average_length)
-        yield Point(id, dense, sparse, payload)
+        yield Point(id, dense, bm25.fingerprint(child.text) | sparse, payload)

@@ -1,22 +1,22 @@
-"""Retrieval. Qdrant finds the hits, and the ledger has the last word on each."""
+"""Retrieval: find candidates, fuse their rankings, and make hits of the best."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from pipeline.base import KnowledgeBase
 from pipeline.embed import bm25, dense
 from pipeline.index.generations import require_live
-from pipeline.ledger import placements
-from pipeline.search.filters import conditions
-from pipeline.search.fusion import fuse
-from pipeline.store import Found, Query, Sparse, Where
+from pipeline.search.budget import fit
+from pipeline.search.candidates import Finder
+from pipeline.search.fusion import fuse, promote
+from pipeline.search.hits import Passage, as_hits, passages, unseen
+from pipeline.store import Found, Sparse
 from schemas.access import Reader
-from schemas.ledger import Generation, first_point
-from schemas.payload import Payload
+from schemas.ledger import Generation
 from schemas.search import Hit, SearchRequest, SearchResult
 
-_CANDIDATES = 50
-_ROUNDS = 20
-_FIELDS = set(Payload.model_fields)
+_FEWEST, _MOST = 50, 5000  # Candidates from each index.
+_COPIES = 200
 
 
 def search(
@@ -26,68 +26,53 @@ def search(
     while True:
         asked = generation or require_live(base)
         base.check_owner(asked)
-        vectors = _vectors(base, asked, request)
-        rankings = dict(
-            zip(vectors, _confirmed(base, asked, list(vectors.values()), request, reader), strict=True)
-        )
+        hits = _hits(base, asked, request, reader)
         if generation or require_live(base).id == asked.id:  # Else a swap came in between.
-            return SearchResult(
-                query=request.query, hits=[_hit(it) for it in fuse(rankings)[: request.top_k]]
-            )
+            return SearchResult(query=request.query, hits=hits)
 
 
-def _vectors(
-    base: KnowledgeBase, generation: Generation, request: SearchRequest
-) -> dict[str, list[float] | Sparse]:
-    vectors: dict[str, list[float] | Sparse] = {}
-    if request.mode != "bm25" and request.query.strip():
-        embedder = dense.load(generation.recipe.embedding, base.config.embedding)
-        vectors["dense"] = embedder.embed_query(request.query).tolist()
-    if request.mode != "dense":
-        vectors["bm25"] = bm25.query_vector(request.query)
-    if request.mode == "hybrid":
-        vectors["identifiers"] = bm25.identifier_vector(request.query)
-    return {name: vector for name, vector in vectors.items() if vector}
+def _hits(base: KnowledgeBase, generation: Generation, request: SearchRequest, reader: Reader) -> list[Hit]:
+    finder = Finder(base, generation, reader, request.filter)
+    ranking, best = _best(finder, request)
+    prints = {index: 1.0 for it in best for index in bm25.fingerprint(it.lead.payload["text"])}
+    [copies] = finder.find([prints], len(best) + _COPIES) if prints else [[]]
+    # Another version of a hit's document has just been committed, and an answer may hold only one.
+    shown = {it.payload["document_id"]: it.payload["placement"] for it in ranking}
+    copies = [it for it in copies if shown.get(it.payload["document_id"]) in (None, it.payload["placement"])]
+    hits = as_hits(best, [*ranking, *copies])
+    if request.max_tokens:
+        return fit(hits, request.max_tokens, partial(dense.count_tokens, generation.recipe.embedding))
+    return hits
 
 
-def _confirmed(
-    base: KnowledgeBase,
-    generation: Generation,
-    vectors: Sequence[list[float] | Sparse],
-    request: SearchRequest,
-    reader: Reader,
-) -> list[list[Found]]:
-    """Asks until every hit is of a committed version that the reader may see now."""
-    access = [("tenant", [reader.tenant]), ("acl", reader.names), ("document_acl", reader.names)]
-    filters, periods = conditions(request.filter)
-    wanted = limit = max(_CANDIDATES, request.top_k)
-    hidden: dict[str, str] = {}  # Placement digest and document id.
-    for _ in range(_ROUNDS):
-        without = [("placement", list(hidden))] if hidden else []
-        where, corpus = Where([*access, *filters], without, periods), Where(access, without)
-        rankings = base.store(generation).search([Query(vector, where, corpus, limit) for vector in vectors])
-        rankings = [[it for it in some if _is_ours(it)] for some in rankings]
-        seen = hidden | {
-            it.payload["placement"]: it.payload["document_id"] for some in rankings for it in some
-        }
-        with base.ledger.begin() as db:
-            labels = placements.committed(db, generation.id, list(set(seen.values())))
-        refused = {key: id for key, id in seen.items() if key not in labels or not labels[key].admits(reader)}
-        if refused == hidden:
+def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Passage]]:
+    """Asks for more candidates until they make enough hits, since many may share a parent or a text."""
+    questions = list(dict.fromkeys(it for it in (request.query, *request.phrasings) if it.strip()))
+    vectors = _vectors(finder, questions, request.mode)
+    codes = bm25.identifier_vector(request.query) if request.mode == "hybrid" else {}
+    seen = finder.by_id(request.exclude)
+    limit = min(max(_FEWEST, 2 * request.top_k) + 2 * len(seen), _MOST)
+    while True:
+        rankings = finder.find([*vectors, codes] if codes else vectors, limit)
+        holders = rankings.pop() if codes else []
+        ranking = fuse(rankings, holders)
+        best = passages(ranking, seen, request.top_k)
+        if len(best) == request.top_k or limit == _MOST or all(len(it) < limit for it in rankings):
             break
-        hidden, limit = refused, min(2 * limit, max(wanted, 5000))
-    return [[it for it in some if it.payload["placement"] not in refused][:wanted] for some in rankings]
+        limit = min(4 * limit, _MOST)
+    if request.rerank and best:
+        from pipeline.search.rerank import rerank
+
+        ranking = promote(rerank(questions[0], unseen(ranking, seen), finder.base.config.search), holders)
+        best = passages(ranking, seen, request.top_k)
+    return ranking, best
 
 
-def _is_ours(found: Found) -> bool:
-    """Someone else may have put a point into the collection, or taken fields out of one."""
-    return found.payload.get("placement") == first_point(found.id) and found.payload.keys() >= _FIELDS
-
-
-def _hit(found: Found) -> Hit:
-    payload = found.payload
-    page = f", page {payload['page']}" if payload["page"] else ""
-    section = f" > {' > '.join(payload['section'])}" if payload["section"] else ""
-    shared = {name: payload[name] for name in Hit.model_fields if name in payload}
-    citation = f"{payload['source']}/{payload['path']}{page}{section}"
-    return Hit(chunk_id=found.id, score=found.score, citation=citation, **shared)
+def _vectors(finder: Finder, questions: Sequence[str], mode: str) -> list[list[float] | Sparse]:
+    vectors: list[list[float] | Sparse] = []
+    if mode != "bm25" and questions:
+        embedder = dense.load(finder.generation.recipe.embedding, finder.base.config.embedding)
+        vectors += [embedder.embed_query(it).tolist() for it in questions]
+    if mode != "dense":
+        vectors += filter(None, map(bm25.query_vector, questions))
+    return vectors

@@ -1,32 +1,51 @@
-"""Makes one ranking of several."""
+"""Makes one ranking of several. docs/retrieval.md has the measurements behind the constants."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pipeline.store import Found
 
 _K = 2
-# An identifier that only a few chunks hold is what the query is about, and the dense model cannot tell
-# E1027 from E1072. Those chunks get more than the other rankings can give together.
+_LENT = 0.3
 _RARE = 10
-_IDENTIFIER_BONUS = 1.0
+_ABOVE_ALL = 2.0
 
 
-def fuse(rankings: Mapping[str, list[Found]]) -> list[Found]:
+def fuse(rankings: Sequence[list[Found]], holders: Sequence[Found]) -> list[Found]:
     """Reciprocal rank fusion. A single ranking keeps its own scores."""
     if len(rankings) == 1:
-        return _best_first(*rankings.values())
+        return _best_first(rankings[0])
     scores: dict[str, float] = defaultdict(float)
-    for name, ranking in rankings.items():
+    for ranking in rankings:
         for rank, found in enumerate(_best_first(ranking)):
-            if name != "identifiers":
-                scores[found.id] += 1 / (_K + rank)
-            elif len(ranking) <= _RARE:
-                scores[found.id] += _IDENTIFIER_BONUS
-    hits = {found.id: found for ranking in rankings.values() for found in ranking}
-    return _best_first([replace(hits[id], score=score) for id, score in scores.items()])
+            scores[found.id] += _K / (_K + rank) / len(rankings)
+    candidates = {found.id: found for ranking in rankings for found in ranking}
+    fused = [replace(found, score=scores[id]) for id, found in candidates.items()]
+    return promote(_best_first(_with_neighbours(fused)), holders)
 
 
-def _best_first(ranking: list[Found]) -> list[Found]:
+def promote(ranking: Sequence[Found], holders: Sequence[Found]) -> list[Found]:
+    """An identifier that few chunks hold is what the query is about, and no model tells E1027 from E1072."""
+    candidates = {found.id: found for found in ranking}
+    for holder in holders if len(holders) <= _RARE else ():
+        score = candidates[holder.id].score if holder.id in candidates else 0
+        candidates[holder.id] = replace(holder, score=score + _ABOVE_ALL)
+    return sorted(candidates.values(), key=lambda found: -found.score)
+
+
+def _best_first(ranking: Iterable[Found]) -> list[Found]:
     return sorted(ranking, key=lambda found: (-found.score, found.id))
+
+
+def _with_neighbours(ranking: Sequence[Found]) -> list[Found]:
+    """An answer often runs over a chunk's border, so each lends some of its score to those beside it."""
+
+    def place(found: Found, step: int = 0) -> tuple[object, ...]:
+        return found.payload["parent_id"], *found.payload["section"], found.payload["position"] + step
+
+    scores = {place(found): found.score for found in ranking}
+    return [
+        replace(it, score=it.score + _LENT * (scores.get(place(it, -1), 0) + scores.get(place(it, 1), 0)))
+        for it in ranking
+    ]

@@ -36,13 +36,14 @@ class Where:
     must: Sequence[Condition] = ()
     must_not: Sequence[Condition] = ()
     periods: Sequence[Period] = ()
+    ids: Sequence[str] | None = None  # Only these points.
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """A list is a dense query and a dict a BM25 one, whose IDF is taken over `corpus`."""
+    """A list is a dense query and a dict a BM25 one, whose IDF is taken over `corpus`. None only filters."""
 
-    vector: list[float] | Sparse
+    vector: list[float] | Sparse | None
     where: Where
     corpus: Where
     limit: int

@@ -224,16 +224,18 @@ def _filter(where: Where) -> edge.Filter:
         return [edge.FieldCondition(key, match=edge.MatchAny(list(values))) for key, values in some]
 
     periods = [edge.FieldCondition(key, range=edge.RangeDateTime(gte=a, lt=b)) for key, a, b in where.periods]
-    return edge.Filter(must=conditions(where.must) + periods, must_not=conditions(where.must_not))
+    ids = [] if where.ids is None else [edge.HasIdCondition(set(where.ids))]
+    return edge.Filter(must=[*conditions(where.must), *periods, *ids], must_not=conditions(where.must_not))
 
 
 def _request(query: Query) -> edge.QueryRequest:
+    params, nearest = None, None
     if isinstance(query.vector, dict):
         # Without a corpus, the IDF still counts deleted points.
         params = edge.SearchParams(idf=edge.IdfParams(_filter(query.corpus)))
         nearest = edge.Query.Nearest(_sparse(query.vector), using=BM25)
-    else:
-        params, nearest = None, edge.Query.Nearest(query.vector, using=DENSE)
+    elif query.vector:
+        nearest = edge.Query.Nearest(query.vector, using=DENSE)
     return edge.QueryRequest(
         query.limit, query=nearest, filter=_filter(query.where), params=params, with_payload=True
     )

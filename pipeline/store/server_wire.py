@@ -66,7 +66,7 @@ def request(query: Query) -> models.QueryRequest:
         # Without a corpus, the IDF counts deleted points and other tenants' too.
         params = models.SearchParams(idf=models.IdfCorpusParams(corpus=_filter(query.corpus)))
         return models.QueryRequest(query=_sparse(query.vector), using=BM25, params=params, **shared)
-    return models.QueryRequest(query=query.vector, using=DENSE, **shared)
+    return models.QueryRequest(query=query.vector, using=DENSE if query.vector else None, **shared)
 
 
 def point(record: models.Record) -> Point:
@@ -88,4 +88,5 @@ def _filter(where: Where) -> models.Filter:
         models.FieldCondition(key=key, range=models.DatetimeRange.model_validate({"gte": a, "lt": b}))
         for key, a, b in where.periods
     ]
-    return models.Filter(must=conditions(where.must) + periods, must_not=conditions(where.must_not))
+    ids = [] if where.ids is None else [models.HasIdCondition(has_id=list(where.ids))]
+    return models.Filter(must=[*conditions(where.must), *periods, *ids], must_not=conditions(where.must_not))

@@ -25,6 +25,12 @@ def search(
             metavar="KEY=VALUE", help="source, path, folder, language, title, author, a date or metadata."
         ),
     ] = None,
+    phrasing: Annotated[list[str] | None, typer.Option(help="Another way to ask it. Up to 8.")] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="CHUNK_ID", help="Leave out an earlier hit. May be repeated.")
+    ] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="A budget for all hits' passages.")] = None,
+    rerank: Annotated[bool, typer.Option("--rerank", help="Have a cross-encoder order the best.")] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -41,9 +47,20 @@ def search(
             if not key or not equals:
                 raise RaglineError(f"--filter takes KEY=VALUE, not {item}")
             wanted[key] = (*wanted.get(key, ()), value)
+        if query == "-" and phrasing:
+            raise RaglineError("--phrasing goes with one QUERY, not with queries from stdin.")
         reader = Reader(tenant=tenant, principals=tuple(principal or ()))
         for line in (line.strip("\ufeff\r\n") for line in sys.stdin) if query == "-" else [query]:
-            request = SearchRequest(query=line, top_k=top_k, mode=mode, filter=wanted)
+            request = SearchRequest(
+                query=line,
+                top_k=top_k,
+                mode=mode,
+                filter=wanted,
+                phrasings=tuple(phrasing or ()),
+                exclude=tuple(exclude or ()),
+                max_tokens=max_tokens,
+                rerank=rerank,
+            )
             show.report(find(base, request, reader), show.hits, as_json)
 
 

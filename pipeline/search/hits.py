@@ -1,0 +1,93 @@
+"""From a ranking of chunks to hits: one for each parent, and one for each text."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.store import Found
+from schemas.search import Hit, Place
+
+# A chunk joins the hit of its parent only while it is among the best: those that fill this many characters.
+_BEST_CHARACTERS = 4000
+_MOST_PLACES = 100
+
+
+@dataclass
+class Passage:
+    chunks: list[Found]  # Best first.
+    text: str
+
+    @property
+    def lead(self) -> Found:
+        return self.chunks[0]
+
+
+def unseen(ranking: Iterable[Found], seen: Sequence[Found]) -> list[Found]:
+    """Without the chunks whose text or parent the caller has had."""
+    texts = {it.payload[key] for it in seen for key in ("text", "parent_text")}
+    return [it for it in ranking if texts.isdisjoint((it.payload["text"], it.payload["parent_text"]))]
+
+
+def passages(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> list[Passage]:
+    by_parent: dict[str, Passage] = {}
+    texts: set[str] = set()
+    room = _BEST_CHARACTERS
+    for found in unseen(ranking, seen):
+        text, parent = found.payload["text"], found.payload["parent_text"]
+        if text in texts:
+            continue
+        if old := by_parent.get(parent):
+            joined = _join([*old.chunks, found], parent) if room > 0 else None
+            if joined is None or len(joined) - len(old.text) > room:
+                continue
+            by_parent[parent] = Passage([*old.chunks, found], joined)
+            room -= len(joined) - len(old.text)
+        elif len(by_parent) < count:
+            by_parent[parent] = Passage([found], text)
+            room -= len(text)
+        else:
+            break
+        texts.add(text)
+    return list(by_parent.values())
+
+
+def _join(chunks: Sequence[Found], parent: str) -> str:
+    """The stretch of the parent that the chunks span."""
+    texts = [it.payload["text"] for it in sorted(chunks, key=lambda it: it.payload["position"])]
+    starts = [parent.find(text) for text in texts]
+    if min(starts) < 0:  # A piece of a table or a fence repeats its frame, which the parent has once.
+        return "\n\n".join(texts)
+    return parent[min(starts) : max(start + len(text) for start, text in zip(starts, texts, strict=True))]
+
+
+def as_hits(best: Sequence[Passage], known: Iterable[Found]) -> list[Hit]:
+    """`known` are the chunks that may be named as other places of a hit's text."""
+    copies: dict[str, dict[str, Found]] = defaultdict(dict)
+    for found in known:
+        copies[found.payload["text"]][found.id] = found
+    hits = []
+    for passage in best:
+        lead = passage.lead
+        others = [it for it in copies[lead.payload["text"]].values() if it.id != lead.id]
+        others.sort(key=lambda it: (it.payload["source"], it.payload["path"], it.payload["position"]))
+        hits.append(
+            Hit(
+                **_place(lead),
+                text=passage.text,
+                parent_text=lead.payload["parent_text"],
+                score=lead.score,
+                metadata=lead.payload["metadata"],
+                also_in=tuple(Place(**_place(it)) for it in others[:_MOST_PLACES]),
+            )
+        )
+    return hits
+
+
+def _place(found: Found) -> dict[str, Any]:
+    payload = found.payload
+    page = f", page {payload['page']}" if payload["page"] else ""
+    section = f" > {' > '.join(payload['section'])}" if payload["section"] else ""
+    citation = f"{payload['source']}/{payload['path']}{page}{section}"
+    shared = {name: payload[name] for name in Place.model_fields if name in payload}
+    return {"chunk_id": found.id, "citation": citation, **shared}
