@@ -1,5 +1,6 @@
 """What a search is asked, and what it answers."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -37,8 +38,12 @@ class Place(Frozen):
     citation: str
 
 
+def cite(source: str, path: str, page: int | None, section: Sequence[str]) -> str:
+    return " > ".join([f"{source}/{path}, page {page}" if page else f"{source}/{path}", *section])
+
+
 class Hit(Place):
-    text: str = Field(description="What matched: one chunk, or several of one parent.")
+    text: str = Field(description="What matched: a chunk, or a stretch of one parent.")
     parent_text: str = Field(description="The passage around it. No two hits have the same.")
     score: float
     metadata: Metadata

@@ -7,11 +7,12 @@ from liteparse.types import LayoutBlock, ParsedPage, TextItem
 
 from pipeline.clean.contents import LEADER, TITLE, entry
 from pipeline.parse.blocks import code_block, table_block
-from pipeline.parse.pdf_page import Line, Page, Piece
+from pipeline.parse.pdf_page import Line, Page, Piece, is_label
 
 _NOT_WORD = re.compile(r"[\W_]+")
 _MARKUP = re.compile(r"\\([\\*_])|\*+|</?(?:su[bp]|u)>")
 _BOLD = re.compile(r"bold|black|heavy|demi|-medi(ital)?$|cmbx|sf[bs]x", re.I)
+_ITEM = re.compile(r"[*†‡•▪◦\uf000-\uf8ff]|\([a-z]{1,3}\) [a-z]")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 
@@ -79,9 +80,16 @@ def _piece(block: LayoutBlock, items: Sequence[TextItem], height: float) -> Piec
     ours = "".join(line.text for line in lines)
     if not _NOT_WORD.sub("", ours).endswith(_NOT_WORD.sub("", text)) and not _RIGHT_TO_LEFT.search(ours):
         lines = [whole._replace(text=text.strip())]
-    if block.kind == "heading":
+    if block.kind == "heading" and not _is_prose(text.strip(), ours):
         return Piece("heading", lines, block.level or 1)
     return Piece("list", lines, block.level or 0) if block.kind == "list_item" else Piece("paragraph", lines)
+
+
+def _is_prose(text: str, printed: str) -> bool:
+    """Bullets, footnotes and sentences in larger type would otherwise head every page that follows."""
+    words = len(text.split())
+    sentence = words > 30 or (words > 10 and text.endswith((".", ":", ";", ",")))
+    return not is_label(text) and (sentence or (words > 3 and bool(_ITEM.match(printed or text))))
 
 
 def _rows(items: Sequence[TextItem]) -> list[list[TextItem]]:

@@ -9,7 +9,7 @@ from pipeline.index.generations import require_live
 from pipeline.search.budget import fit
 from pipeline.search.candidates import Finder
 from pipeline.search.fusion import fuse, promote
-from pipeline.search.hits import Passage, as_hits, passages, unseen
+from pipeline.search.hits import Match, as_hits, matches, unseen
 from pipeline.store import Found, Sparse
 from schemas.access import Reader
 from schemas.ledger import Generation
@@ -45,7 +45,7 @@ def _hits(base: KnowledgeBase, generation: Generation, request: SearchRequest, r
     return hits
 
 
-def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Passage]]:
+def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Match]]:
     """Asks for more candidates until they make enough hits, since many may share a parent or a text."""
     questions = list(dict.fromkeys(it for it in (request.query, *request.phrasings) if it.strip()))
     vectors = _vectors(finder, questions, request.mode)
@@ -56,7 +56,7 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Pas
         rankings = finder.find([*vectors, codes] if codes else vectors, limit)
         holders = rankings.pop() if codes else []
         ranking = fuse(rankings, holders)
-        best = passages(ranking, seen, request.top_k)
+        best = matches(ranking, seen, request.top_k)
         if len(best) == request.top_k or limit == _MOST or all(len(it) < limit for it in rankings):
             break
         limit = min(4 * limit, _MOST)
@@ -64,7 +64,7 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Pas
         from pipeline.search.rerank import rerank
 
         ranking = promote(rerank(questions[0], unseen(ranking, seen), finder.base.config.search), holders)
-        best = passages(ranking, seen, request.top_k)
+        best = matches(ranking, seen, request.top_k)
     return ranking, best
 
 

@@ -23,7 +23,7 @@ from schemas.search import SearchRequest
 __all__ = ["evaluate", "load_golden", "score"]
 
 TOP_K = 10
-_DEPTH = 50  # Every search fuses this many candidates, so asking for them all leaves the first hits the same.
+_DEPTH = 25  # The most hits that take no more candidates than an ordinary search.
 
 
 def score(base: KnowledgeBase, golden: Sequence[GoldenQuery], generation: Generation) -> Scores:

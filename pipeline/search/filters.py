@@ -1,5 +1,6 @@
 """Turns a search's filter into conditions for Qdrant."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -24,7 +25,8 @@ def conditions(wanted: Mapping[str, Sequence[str]]) -> tuple[list[Condition], li
         elif key.endswith(("<", ">")):
             raise RaglineError(f"Only {', '.join(_DATES)} can be compared with {key[-1]}=.")
         else:
-            facets.append(("facets", [facet(key, value) for value in values]))
+            plain = [posixpath.normpath(it).strip("/") for it in values] if key == "folder" else values
+            facets.append(("facets", [facet(key, value) for value in plain]))
     return facets, periods
 
 

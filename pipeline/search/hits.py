@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.store import Found
-from schemas.search import Hit, Place
+from schemas.search import Hit, Place, cite
 
 # A chunk joins the hit of its parent only while it is among the best: those that fill this many characters.
 _BEST_CHARACTERS = 4000
@@ -14,7 +14,7 @@ _MOST_PLACES = 100
 
 
 @dataclass
-class Passage:
+class Match:
     chunks: list[Found]  # Best first.
     text: str
 
@@ -29,8 +29,8 @@ def unseen(ranking: Iterable[Found], seen: Sequence[Found]) -> list[Found]:
     return [it for it in ranking if texts.isdisjoint((it.payload["text"], it.payload["parent_text"]))]
 
 
-def passages(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> list[Passage]:
-    by_parent: dict[str, Passage] = {}
+def matches(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> list[Match]:
+    by_parent: dict[str, Match] = {}
     texts: set[str] = set()
     room = _BEST_CHARACTERS
     for found in unseen(ranking, seen):
@@ -41,10 +41,10 @@ def passages(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> lis
             joined = _join([*old.chunks, found], parent) if room > 0 else None
             if joined is None or len(joined) - len(old.text) > room:
                 continue
-            by_parent[parent] = Passage([*old.chunks, found], joined)
+            by_parent[parent] = Match([*old.chunks, found], joined)
             room -= len(joined) - len(old.text)
         elif len(by_parent) < count:
-            by_parent[parent] = Passage([found], text)
+            by_parent[parent] = Match([found], text)
             room -= len(text)
         else:
             break
@@ -61,20 +61,20 @@ def _join(chunks: Sequence[Found], parent: str) -> str:
     return parent[min(starts) : max(start + len(text) for start, text in zip(starts, texts, strict=True))]
 
 
-def as_hits(best: Sequence[Passage], known: Iterable[Found]) -> list[Hit]:
+def as_hits(best: Sequence[Match], known: Iterable[Found]) -> list[Hit]:
     """`known` are the chunks that may be named as other places of a hit's text."""
     copies: dict[str, dict[str, Found]] = defaultdict(dict)
     for found in known:
         copies[found.payload["text"]][found.id] = found
     hits = []
-    for passage in best:
-        lead = passage.lead
+    for match in best:
+        lead = match.lead
         others = [it for it in copies[lead.payload["text"]].values() if it.id != lead.id]
         others.sort(key=lambda it: (it.payload["source"], it.payload["path"], it.payload["position"]))
         hits.append(
             Hit(
                 **_place(lead),
-                text=passage.text,
+                text=match.text,
                 parent_text=lead.payload["parent_text"],
                 score=lead.score,
                 metadata=lead.payload["metadata"],
@@ -86,8 +86,6 @@ def as_hits(best: Sequence[Passage], known: Iterable[Found]) -> list[Hit]:
 
 def _place(found: Found) -> dict[str, Any]:
     payload = found.payload
-    page = f", page {payload['page']}" if payload["page"] else ""
-    section = f" > {' > '.join(payload['section'])}" if payload["section"] else ""
-    citation = f"{payload['source']}/{payload['path']}{page}{section}"
+    citation = cite(payload["source"], payload["path"], payload["page"], payload["section"])
     shared = {name: payload[name] for name in Place.model_fields if name in payload}
     return {"chunk_id": found.id, "citation": citation, **shared}

@@ -33,7 +33,8 @@ def measure(relevant: Sequence[Relevant], hits: Sequence[Hit], top_k: int) -> Sc
     """Recall and evidence read `top_k` hits. MRR and nDCG read as many as give `top_k` documents or pages."""
     wanted = {_Place(it.source, it.doc, it.page) for it in relevant}
     paged = any(it.page for it in relevant)
-    places = [_Place(hit.source, normal_path(hit.path), hit.page if paged else None) for hit in hits]
+    # A hit that is in several places is ranked as one that is labelled.
+    places = [max(_places(hit, paged), key=lambda at: any(it.holds(at) for it in wanted)) for hit in hits]
     left, ranks = set(wanted), []
     for rank, place in enumerate(list(dict.fromkeys(places))[:top_k], 1):
         if found := {it for it in left if it.holds(place)}:
@@ -42,11 +43,17 @@ def measure(relevant: Sequence[Relevant], hits: Sequence[Hit], top_k: int) -> Sc
     # A page that is labelled also answers a label of its whole document, and one rank serves both.
     distinct = [it for it in wanted if not any(it != other and it.holds(other) for other in wanted)]
     return Scores(
-        recall=fmean(any(it.holds(place) for place in places[:top_k]) for it in wanted),
+        recall=fmean(
+            any(it.holds(place) for hit in hits[:top_k] for place in _places(hit, paged)) for it in wanted
+        ),
         mrr=1 / ranks[0] if ranks else 0,
         ndcg=min(1, _gain(ranks) / _gain(range(1, min(len(distinct), top_k) + 1))),
         evidence_recall=_mean(_evidence(it, hits[:top_k]) for it in relevant),
     )
+
+
+def _places(hit: Hit, paged: bool) -> list[_Place]:
+    return [_Place(it.source, normal_path(it.path), it.page if paged else None) for it in (hit, *hit.also_in)]
 
 
 def average(scores: Sequence[Scores]) -> Scores:
@@ -72,7 +79,7 @@ def _evidence(label: Relevant, hits: Sequence[Hit]) -> float | None:
     wanted = _grams(words, size)
     found: set[tuple[str, ...]] = set()
     for hit in hits:
-        if normal_path(hit.path) == label.doc and label.source in (None, hit.source):
+        if any(map(_Place(label.source, label.doc, None).holds, _places(hit, paged=False))):
             found |= _grams(_words(hit.text[:room]), size)
         room = max(0, room - len(hit.text))
     return len(wanted & found) / len(wanted)

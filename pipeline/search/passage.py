@@ -16,6 +16,7 @@ from schemas.errors import RaglineError
 from schemas.ledger import first_point, point_ids
 from schemas.passage import Passage, PassageRequest
 from schemas.recipe import EmbeddingVersion
+from schemas.search import cite
 
 _CHARACTERS_A_TOKEN = 8  # At most: a tokenizer may make one token of a long run that it does not know.
 _JOINT = "\n\n"
@@ -63,7 +64,7 @@ def read_passage(base: KnowledgeBase, request: PassageRequest, reader: Reader) -
         title=cut.head.title or PurePosixPath(held.path).stem,
         section=section,
         page=page,
-        citation=" > ".join([f"{held.source}/{held.path}{f', page {page}' if page else ''}", *section]),
+        citation=cite(held.source, held.path, page, section),
         text=text[start:end],
         last_page=children[last.last].page,
         offset=start,

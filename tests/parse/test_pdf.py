@@ -180,3 +180,27 @@ def test_memory_levels_off_over_two_hundred_files() -> None:
             gc.collect()
             sizes.append(psutil.Process().memory_info().rss)
     assert sizes[1] - sizes[0] < 10 * 2**20
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "* Deliveries are shown in brackets",
+        "In May we gave all of our stock to a fund that is run by others.",
+    ],
+)
+def test_a_footnote_or_sentence_in_large_type_is_no_heading(line: str) -> None:
+    file = blank()
+    file.add_page()
+    for y, size, text in [(30, 15, "Results"), (100, 15, line)]:
+        file.set_font("helvetica", size=size)
+        write(file, text, y=y)
+        file.set_font("helvetica", size=10)
+        write(
+            file,
+            "The company sold more of its goods than in the year before, at a higher price.\n" * 6,
+            y=y + 12,
+        )
+    document = parse(bytes(file.output()))
+    assert [block.text for block in document.blocks if block.kind == "heading"] == ["Results"]
+    assert line.lstrip("* ") in document.markdown

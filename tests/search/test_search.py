@@ -71,7 +71,7 @@ def test_filters(home):
     home.write("b.md", "words")
     home.write("b.md.meta.json", {"metadata": {'odd."key': "a=b", "year": 2025}})
     home.sync()
-    for wanted in ["category=hr", "year=2024", "tags=y", "folder=hr", "path=hr/old/a.md"]:
+    for wanted in ["category=hr", "year=2024", "tags=y", "folder=hr", "folder=./hr/old/", "path=hr/old/a.md"]:
         assert home.found("words", "--filter", wanted) == ["hr/old/a.md"]
     assert home.found("words", "--filter", 'odd."key=a=b') == ["b.md"]
     assert len(home.found("words", "--filter", "year=2024", "--filter", "year=2025")) == 2

@@ -1,0 +1,146 @@
+"""What becomes a hit: parents, equal texts, phrasings, budgets and reranking."""
+
+import pytest
+
+from pipeline.search.fusion import fuse
+from pipeline.store import Found
+from tests.kit import prose
+
+NOTICE = "Visitors wear a badge at all times."
+
+
+def words(hits):
+    return sum(len(hit["parent_text"].split()) for hit in hits)
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "dense", "bm25"])
+def test_a_parent_is_returned_once_with_all_that_matched(home, mode):
+    home.write(
+        "a.md", f"# A\n\n## One\n\nZebra stripes.\n\n## Two\n\nLions.\n\n## 3\n\nZebra herds.\n\n{prose(1)}"
+    )
+    home.write("b.md", f"A zebra. {prose(2, 1)}")
+    home.sync()
+    first, second = home.hits("zebra", "--mode", mode)
+    hit = first if first["path"] == "a.md" else second
+    assert {first["path"], second["path"]} == {"a.md", "b.md"}
+    assert "Zebra stripes." in hit["text"] and "Zebra herds." in hit["text"]
+    assert hit["text"] in hit["parent_text"]
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "dense", "bm25"])
+def test_equal_texts_are_one_hit_that_names_the_places_that_the_reader_may_see(home, mode):
+    home.configure('[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["hr"]')
+    for path in ["a.md", "b/a.md", "hr/a.md"]:
+        home.write(path, NOTICE)
+    home.write("other.md", "A badge opens the door.")
+    home.sync()
+
+    def places(*arguments):
+        hits = home.hits("visitors badge", "--mode", mode, *arguments)
+        return [sorted(it["path"] for it in [hit, *hit["also_in"]]) for hit in hits]
+
+    assert places() == [["a.md", "b/a.md"], ["other.md"]]
+    assert places("--principal", "hr")[0] == ["a.md", "b/a.md", "hr/a.md"]
+    assert places("--filter", "folder=b") == [["b/a.md"]]
+    assert "Also in docs/" in home.run("search", "visitors").stdout
+
+
+def test_a_copy_is_named_even_where_it_does_not_match(home):
+    home.write("a.md", f"# Zebra\n\n{prose(1, 5)}\n\n{prose(3, 5)}\n\n## Rules\n\n{NOTICE}")
+    home.write("b.md", f"# Lion\n\n{prose(2, 5)}\n\n## Rules\n\n{NOTICE}")
+    home.write("rules.md", NOTICE)
+    home.write("zebra.md", NOTICE)
+    home.sync()
+    [hit] = [it for it in home.hits("zebra", "--mode", "bm25", "--top-k", 9) if it["path"] == "zebra.md"]
+    assert [it["path"] for it in hit["also_in"]] == ["rules.md"]
+
+
+def test_many_copies_do_not_crowd_out_other_hits(home):
+    for n in range(130):
+        home.write(f"{n}.txt", NOTICE)
+    home.write("other.txt", f"{prose(1, 1)} Return the badge.")
+    home.sync()
+    first, second = home.hits("visitors badge")
+    assert (first["text"], len(first["also_in"]), second["path"]) == (NOTICE, 100, "other.txt")
+
+
+def test_phrasings_are_fused(home):
+    for name, text in {
+        "a": "vacation days",
+        "b": "nghỉ phép",
+        "both": "vacation nghỉ phép",
+        "c": "x",
+    }.items():
+        home.write(f"{name}.txt", text)
+    home.sync()
+    assert home.found("vacation") == ["a.txt", "both.txt"]
+    assert home.found("vacation", "--phrasing", "nghi phep") == ["a.txt", "b.txt", "both.txt"]
+    assert "one QUERY" in home.run("search", "-", "--phrasing", "x", status=2).stderr
+    assert "at most 8" in home.run("search", "x", *["--phrasing", "y"] * 9, status=2).stderr
+
+
+def test_an_excluded_hit_takes_its_parent_and_its_copies_with_it(home):
+    for path in ["a.md", "copy.md"]:
+        home.write(path, "# A\n\n## 1\n\nZebra stripes.\n\n## 2\n\nLion manes.")
+    home.write("b.md", "A lion sleeps.")
+    home.sync()
+    [hit] = home.hits("zebra", "--mode", "bm25")
+    assert home.found("lion", "--exclude", hit["chunk_id"], "--exclude", "no id") == ["b.md"]
+
+
+def test_the_id_of_a_closed_chunk_excludes_nothing(home):
+    home.configure('[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["hr"]')
+    home.write("hr/a.md", NOTICE)
+    home.write("a.md", NOTICE)
+    home.sync()
+    [closed] = home.hits("badge", "--principal", "hr", "--filter", "folder=hr")
+    assert home.found("badge", "--exclude", closed["chunk_id"]) == ["a.md"]
+
+
+def test_a_budget_keeps_what_matched_before_it_widens_to_parents(home):
+    for n in range(3):
+        home.write(f"{n}.md", f"# Doc\n\n## 1\n\n{prose(n, 3)}\n\n## 2\n\nThe zebra number {n} is here.")
+    home.sync()
+
+    def within(budget):
+        hits = home.hits("zebra", "--mode", "bm25", "--max-tokens", budget)
+        assert words(hits) <= budget
+        return hits
+
+    whole = home.hits("zebra", "--mode", "bm25")
+    assert within(words(whole)) == whole
+    assert [it["parent_text"] for it in within(30)] == [it["text"] for it in whole]
+    assert [it["parent_text"] == it["text"] for it in within(words(whole[:1]) + 20)] == [False, True, True]
+    assert len(within(17)) == 2
+    [cut] = within(5)
+    assert cut["text"].endswith(" …") and whole[0]["text"].startswith(cut["text"][:-2])
+
+
+def test_a_chunk_beside_a_good_one_rises():
+    def found(id, parent, position):
+        return Found(id, -len(id), {"parent_id": parent, "section": [], "position": position})
+
+    ranking = [found("a", "p", 4), found("bb", "q", 5), found("ccc", "p", 5)]
+    assert [it.id for it in fuse([ranking, ranking], [])] == ["a", "ccc", "bb"]
+
+
+def test_the_real_cross_encoder_finds_the_answer_across_languages(home):
+    home.write("answer.txt", "Nhân viên được nghỉ phép 12 ngày mỗi năm.")
+    for n in range(4):
+        home.write(
+            f"{n}.txt", f"How many days of rain did the town get in year {n}? The staff did not count."
+        )
+    home.write("code.txt", "Printers report E1027.")
+    home.sync()
+    query = "How many days of leave do the staff get each year?"
+    assert home.hits(query)[0]["path"] != "answer.txt"
+    hits = home.hits(query, "--rerank")
+    assert hits[0]["path"] == "answer.txt" and 0 < hits[-1]["score"] < hits[0]["score"] < 1
+    assert home.hits(f"{query} E1027", "--rerank")[0]["path"] == "code.txt"
+
+
+def test_a_model_that_is_no_cross_encoder_is_refused(home):
+    home.configure('[search]\nrerank_model = "sentence-transformers/all-MiniLM-L6-v2"')
+    home.write("a.md", "words")
+    home.sync()
+    assert "not a cross-encoder" in home.run("search", "words", "--rerank", status=2).stderr
