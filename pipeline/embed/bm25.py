@@ -15,8 +15,9 @@ import Stemmer
 
 # Part of the recipe: raise it with any change to the terms, their hashes or their weights.
 VERSION: int = 2
-K1 = 1.2
-B = 0.75
+K1 = 0.9
+B = 0.4
+PAIR_WEIGHT = 0.5  # In a query, whose syllables count by themselves too.
 # Terms in a child of at most 300 tokens: about 130 in English and 450 in Vietnamese.
 AVERAGE_LENGTH: float = 200.0
 
@@ -45,6 +46,8 @@ _JOINER = re.compile(r"[-./:]+")
 _BORDER = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d)(?=\D)|(?<=\D)(?=\d)")
 # snake_case, __dunder__, camelCase, HTTPServer
 _NAME = re.compile(r"[^\W_]_+[^\W_]|^__[a-z]+__$|[a-z][A-Z]|[A-Z]{2}[a-z]{3}")
+_SERIAL_OR_SYMBOL = re.compile(r"\d{3}|_|\b[a-z]{2,}[A-Z][a-z]|(?:[A-Z][a-z]+){3}|\d[a-f]+\d")
+_SHORT_QUERY = 6
 _NUMBERED = re.compile(r"\b[A-Za-z]+-\d+\b")
 # mid-1990s, 19th-century, 30-day
 _WORDY_NUMBER = re.compile(r"(?:[^\W\d_]+-)?\d+(?:st|nd|rd|th|s)(?:-[a-z]+)*|\d+(?:-[a-z]{3,})+")
@@ -85,12 +88,18 @@ def document_vector(text: str, average_length: float) -> dict[int, float]:
 
 
 def query_vector(text: str) -> dict[int, float]:
-    return {index: float(n) for index, n in _counts(terms(text)).items()}
+    """A word that a question repeats counts once."""
+    return {zlib.crc32(term.encode()): PAIR_WEIGHT if " " in term else 1.0 for term in terms(text)}
 
 
 def identifier_vector(text: str) -> dict[int, float]:
-    """Only the query's whole identifiers and codes, such as E1027, ABX-4421 or validate_jwt_expiry."""
-    found = [word.identifier for token in text.split() for word in _words(token) if word.identifier]
+    """The identifiers that a query is about, such as E1027, ABX-4421 or validate_jwt_expiry.
+
+    A name such as TypeScript or SHP-2 counts only in a short query. In a sentence it is one word of many.
+    """
+    tokens = text.split()
+    meant = tokens if len(tokens) <= _SHORT_QUERY else filter(_SERIAL_OR_SYMBOL.search, tokens)
+    found = [word.identifier for token in meant for word in _words(token) if word.identifier]
     return dict.fromkeys(_counts(found), 1.0)
 
 

@@ -49,7 +49,7 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
     """Asks for more candidates until they make enough hits, since many may share a parent or a text."""
     questions = list(dict.fromkeys(it for it in (request.query, *request.phrasings) if it.strip()))
     vectors = _vectors(finder, questions, request.mode)
-    codes = bm25.identifier_vector(request.query) if request.mode == "hybrid" else {}
+    codes = {at: 1.0 for it in questions if request.mode == "hybrid" for at in bm25.identifier_vector(it)}
     seen = finder.by_id(request.exclude)
     limit = min(max(_FEWEST, 2 * request.top_k) + 2 * len(seen), _MOST)
     while True:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pipeline.store import Found
 
 _K = 2
-_LENT = 0.3
+_LIFT = 0.3
 _RARE = 10
 _ABOVE_ALL = 2.0
 
@@ -39,13 +39,12 @@ def _best_first(ranking: Iterable[Found]) -> list[Found]:
 
 
 def _with_neighbours(ranking: Sequence[Found]) -> list[Found]:
-    """An answer often runs over a chunk's border, so each lends some of its score to those beside it."""
+    """An answer often runs over a chunk's border, so a chunk moves up towards a better one beside it."""
+    scores = {(it.payload["parent_id"], it.payload["position"]): it.score for it in ranking}
 
-    def place(found: Found, step: int = 0) -> tuple[object, ...]:
-        return found.payload["parent_id"], *found.payload["section"], found.payload["position"] + step
+    def lifted(found: Found) -> Found:
+        parent, position = found.payload["parent_id"], found.payload["position"]
+        best = max(scores.get((parent, position + step), 0) for step in (-1, 0, 1))
+        return replace(found, score=found.score + _LIFT * (best - found.score))
 
-    scores = {place(found): found.score for found in ranking}
-    return [
-        replace(it, score=it.score + _LENT * (scores.get(place(it, -1), 0) + scores.get(place(it, 1), 0)))
-        for it in ranking
-    ]
+    return [lifted(it) for it in ranking]

@@ -91,6 +91,13 @@ def test_plain_words_and_numbers_are_not_identifiers() -> None:
     assert identifier_vector("A well-known 30-day PDFs rule, 2024-01-05, 3.14, 2nd, 1990s, nghỉ 退款") == {}
 
 
+def test_a_name_is_an_identifier_only_in_a_short_query() -> None:
+    assert identifier_vector("what is SHP-2?") and identifier_vector("TypeScript client")
+    assert not identifier_vector("Mice that lack SHP-2 are studied in TypeScript these days")
+    for code in ["E1027", "max_retries", "maxRetries", "NullPointerException", "3fa9c1e"]:
+        assert identifier_vector(f"What should I do when the log shows {code} twice?")
+
+
 def test_weights_are_bm25_under_a_fixed_hash() -> None:
     damping = K1 * (1 - B + B * 3 / 10)
     assert document_vector("refund refund travel", 10) == pytest.approx(
@@ -100,7 +107,7 @@ def test_weights_are_bm25_under_a_fixed_hash() -> None:
 
 def test_colliding_terms_are_summed(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(zlib, "crc32", len)
-    assert query_vector("refund travel") == {6: 2.0}
+    assert document_vector("refund travel", 2) == document_vector("refund refund", 2)
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -118,7 +118,7 @@ def test_a_budget_keeps_what_matched_before_it_widens_to_parents(home):
 
 def test_a_chunk_beside_a_good_one_rises():
     def found(id, parent, position):
-        return Found(id, -len(id), {"parent_id": parent, "section": [], "position": position})
+        return Found(id, -len(id), {"parent_id": parent, "position": position})
 
     ranking = [found("a", "p", 4), found("bb", "q", 5), found("ccc", "p", 5)]
     assert [it.id for it in fuse([ranking, ranking], [])] == ["a", "ccc", "bb"]

@@ -37,7 +37,7 @@ def test_bm25_scores_agree_with_rank_bm25_after_deletions(home):
         holders = sum(term in frequencies for frequencies in oracle.doc_freqs)
         oracle.idf[term] = math.log(1 + (len(points) - holders + 0.5) / (holders + 0.5))
     for query in ["balo kemi", "tura dotu dotu vimi", prose(30, 1)[:60]]:
-        expected = zip(points, oracle.get_scores(bm25.terms(query)), strict=True)
+        expected = zip(points, oracle.get_scores(set(bm25.terms(query))), strict=True)
         scores = {hit["chunk_id"]: hit["score"] for hit in home.hits(query, "--mode", "bm25", "--top-k", 100)}
         assert scores and scores == pytest.approx({it.id: score for it, score in expected if score}, rel=1e-4)
 
@@ -61,7 +61,7 @@ def test_the_chunk_that_holds_an_identifier_ranks_first(home, code, decoy):
     for n in range(8):
         home.write(f"{n}.txt", f"what does {decoy} mean {n}")
     home.sync()
-    for query in [code, f"what does {code} mean"]:
+    for query in [code, f"what does {code} mean", f"what does it mean if I am shown {code} at 7"]:
         assert home.hits(query)[0]["path"] == "holder.txt"
 
 
