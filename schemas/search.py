@@ -1,15 +1,38 @@
 """What a search is asked, and what it answers."""
 
+import json
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from schemas.access import Metadata
 from schemas.base import Frozen
 
+_Value = str | int | float | bool
 Mode = Literal["hybrid", "dense", "bm25"]
 Question = Annotated[str, Field(max_length=20_000)]
+
+
+def _as_texts(given: object) -> dict[str, tuple[str, ...]]:
+    if not isinstance(given, dict):
+        raise ValueError("it is an object of keys and values")
+    wanted = {}
+    for key, value in given.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        if not values or not all(isinstance(it, _Value) for it in values):
+            raise ValueError("a value is a string, a number, a boolean, or a list of one or more")
+        wanted[key] = tuple(it if isinstance(it, str) else json.dumps(it) for it in values)
+        "".join((key, *wanted[key])).encode()  # Refuses lone surrogates.
+    return wanted
+
+
+Filter = Annotated[
+    dict[str, tuple[str, ...]],
+    BeforeValidator(
+        _as_texts, json_schema_input_type=dict[str, _Value | Annotated[list[_Value], Field(min_length=1)]]
+    ),
+]
 
 
 class SearchRequest(Frozen):
@@ -17,9 +40,7 @@ class SearchRequest(Frozen):
     phrasings: tuple[Question, ...] = Field((), max_length=8, description="Other ways to ask the same.")
     top_k: int = Field(5, ge=1, le=1000)
     mode: Mode = "hybrid"
-    filter: dict[str, tuple[str, ...]] = Field(
-        default_factory=dict, description="A hit has one of the values of every key."
-    )
+    filter: Filter = Field(default_factory=dict, description="A hit has one of the values of every key.")
     exclude: tuple[Annotated[str, Field(max_length=64)], ...] = Field(
         (), max_length=1000, description="The `chunk_id` of earlier hits, whose passages are left out."
     )
@@ -47,7 +68,7 @@ class Hit(Place):
     parent_text: str = Field(description="The passage around it. No two hits have the same.")
     score: float
     metadata: Metadata
-    also_in: tuple[Place, ...] = Field((), description="Other places with this text that the reader may see.")
+    also_in: tuple[Place, ...] = Field((), description="Other readable places with its best chunk.")
 
 
 class SearchResult(Frozen):

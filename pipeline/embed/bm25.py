@@ -47,7 +47,7 @@ _BORDER = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\d
 # snake_case, __dunder__, camelCase, HTTPServer
 _NAME = re.compile(r"[^\W_]_+[^\W_]|^__[a-z]+__$|[a-z][A-Z]|[A-Z]{2}[a-z]{3}")
 _SERIAL_OR_SYMBOL = re.compile(r"\d{3}|_|\b[a-z]{2,}[A-Z][a-z]|(?:[A-Z][a-z]+){3}|\d[a-f]+\d")
-_SHORT_QUERY = 6
+_SHORT_QUERY = 4
 _NUMBERED = re.compile(r"\b[A-Za-z]+-\d+\b")
 # mid-1990s, 19th-century, 30-day
 _WORDY_NUMBER = re.compile(r"(?:[^\W\d_]+-)?\d+(?:st|nd|rd|th|s)(?:-[a-z]+)*|\d+(?:-[a-z]{3,})+")

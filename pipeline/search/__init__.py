@@ -36,12 +36,13 @@ def _hits(base: KnowledgeBase, generation: Generation, request: SearchRequest, r
     ranking, best = _best(finder, request)
     prints = {index: 1.0 for it in best for index in bm25.fingerprint(it.lead.payload["text"])}
     [copies] = finder.find([prints], len(best) + _COPIES) if prints else [[]]
-    # Another version of a hit's document has just been committed, and an answer may hold only one.
+    # Another version of a document may have been committed meanwhile, and an answer holds only one.
     shown = {it.payload["document_id"]: it.payload["placement"] for it in ranking}
     copies = [it for it in copies if shown.get(it.payload["document_id"]) in (None, it.payload["placement"])]
     hits = as_hits(best, [*ranking, *copies])
     if request.max_tokens:
-        return fit(hits, request.max_tokens, partial(dense.count_tokens, generation.recipe.embedding))
+        leads = [it.lead.payload["text"] for it in best]
+        return fit(hits, leads, request.max_tokens, partial(dense.count_tokens, generation.recipe.embedding))
     return hits
 
 

@@ -1,30 +1,30 @@
 """Fits hits into a reader's token budget."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from pipeline.chunk.tokens import Count
 from schemas.search import Hit
 
 
-def fit(hits: Sequence[Hit], budget: int, count: Count) -> list[Hit]:
-    """What matched comes first, best hit first. What is left of the budget widens them to their parents."""
-    kept: list[tuple[Hit, int]] = []
-    for hit, size in zip(hits, count([it.text for it in hits]), strict=True):
-        if size > budget:
-            if not kept:
-                text = _opening(hit.text, size, budget, count)
-                return [hit.model_copy(update={"text": text, "parent_text": text})] if text else []
-            break
-        kept.append((hit, size))
-        budget -= size
-    fitted = []
-    for (hit, size), whole in zip(kept, count([it.parent_text for it, _ in kept]), strict=True):
-        if whole - size <= budget:
-            fitted.append(hit)
-            budget -= whole - size
-        else:
-            fitted.append(hit.model_copy(update={"parent_text": hit.text}))
-    return fitted
+def fit(hits: Sequence[Hit], chunks: Sequence[str], budget: int, count: Count) -> list[Hit]:
+    """Each hit's best chunk comes first. What is left widens them to their `text`, then to their parents."""
+    sizes = count(chunks)
+    if sizes and sizes[0] > budget:
+        text = _opening(chunks[0], sizes[0], budget, count)
+        return [_narrowed(hits[0], text)] if text else []
+    fitting = sum(total <= budget for total in accumulate(sizes))
+    hits, budget = hits[:fitting], budget - sum(sizes[:fitting])
+    kept = list(map(_narrowed, hits, chunks))
+    for wider in [_narrowed(it, it.text) for it in hits], hits:
+        for at, size in enumerate(count([it.parent_text for it in wider])):
+            if size - sizes[at] <= budget:
+                kept[at], budget, sizes[at] = wider[at], budget - (size - sizes[at]), size
+    return kept
+
+
+def _narrowed(hit: Hit, text: str) -> Hit:
+    return hit.model_copy(update={"text": text, "parent_text": text})
 
 
 def _opening(text: str, size: int, budget: int, count: Count) -> str:

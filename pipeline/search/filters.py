@@ -13,10 +13,11 @@ _DATES = {"created": "created", "modified": "modified", "indexed": "updated_at"}
 
 
 def conditions(wanted: Mapping[str, Sequence[str]]) -> tuple[list[Condition], list[Period]]:
-    """A date key may end in `>` or `<`, as the command line's `created>=2024` leaves it."""
+    """A date key may end in `>` or `<`, with or without `=`: both include the date."""
     facets: list[Condition] = []
     periods: list[Period] = []
-    for key, values in wanted.items():
+    for given, values in wanted.items():
+        key = given.removesuffix("=")
         if field := _DATES.get(key.rstrip("<>")):
             if len(values) != 1:
                 raise RaglineError(f"Filter on {key} once. For a range, use both >= and <=.")
@@ -24,9 +25,12 @@ def conditions(wanted: Mapping[str, Sequence[str]]) -> tuple[list[Condition], li
             periods.append((field, None if key.endswith("<") else start, None if key.endswith(">") else end))
         elif key.endswith(("<", ">")):
             raise RaglineError(f"Only {', '.join(_DATES)} can be compared with {key[-1]}=.")
-        else:
-            plain = [posixpath.normpath(it).strip("/") for it in values] if key == "folder" else values
-            facets.append(("facets", [facet(key, value) for value in plain]))
+        elif key.endswith("!"):
+            raise RaglineError("A filter cannot say `!=`. Name the values that you want.")
+        elif key != "folder":
+            facets.append(("facets", [facet(key, value) for value in values]))
+        elif all(folders := [posixpath.normpath(f"/{it}").strip("/") for it in values]):  # Else: the root.
+            facets.append(("facets", [facet(key, folder) for folder in folders]))
     return facets, periods
 
 

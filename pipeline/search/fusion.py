@@ -13,22 +13,23 @@ _ABOVE_ALL = 2.0
 
 
 def fuse(rankings: Sequence[list[Found]], holders: Sequence[Found]) -> list[Found]:
-    """Reciprocal rank fusion. A single ranking keeps its own scores."""
+    """Reciprocal rank fusion. The last ranking decides ties, and a single one keeps its own scores."""
     if len(rankings) == 1:
         return _best_first(rankings[0])
     scores: dict[str, float] = defaultdict(float)
-    for ranking in rankings:
+    for ranking in reversed(rankings):
         for rank, found in enumerate(_best_first(ranking)):
             scores[found.id] += _K / (_K + rank) / len(rankings)
     candidates = {found.id: found for ranking in rankings for found in ranking}
-    fused = [replace(found, score=scores[id]) for id, found in candidates.items()]
-    return promote(_best_first(_with_neighbours(fused)), holders)
+    return promote(
+        _with_neighbours([replace(candidates[id], score=it) for id, it in scores.items()]), holders
+    )
 
 
 def promote(ranking: Sequence[Found], holders: Sequence[Found]) -> list[Found]:
     """An identifier that few chunks hold is what the query is about, and no model tells E1027 from E1072."""
     candidates = {found.id: found for found in ranking}
-    for holder in holders if len(holders) <= _RARE else ():
+    for holder in holders if len({it.payload["text"] for it in holders}) <= _RARE else ():
         score = candidates[holder.id].score if holder.id in candidates else 0
         candidates[holder.id] = replace(holder, score=score + _ABOVE_ALL)
     return sorted(candidates.values(), key=lambda found: -found.score)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pipeline.chunk.locate import locate
 from pipeline.store import Found
 from schemas.search import Hit, Place, cite
 
@@ -31,34 +32,30 @@ def unseen(ranking: Iterable[Found], seen: Sequence[Found]) -> list[Found]:
 
 def matches(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> list[Match]:
     by_parent: dict[str, Match] = {}
-    texts: set[str] = set()
+    leads: set[str] = set()
     room = _BEST_CHARACTERS
     for found in unseen(ranking, seen):
         text, parent = found.payload["text"], found.payload["parent_text"]
-        if text in texts:
+        if text in leads:
             continue
         if old := by_parent.get(parent):
-            joined = _join([*old.chunks, found], parent) if room > 0 else None
-            if joined is None or len(joined) - len(old.text) > room:
-                continue
-            by_parent[parent] = Match([*old.chunks, found], joined)
-            room -= len(joined) - len(old.text)
+            if room > 0 and len(joined := _join([*old.chunks, found], parent)) - len(old.text) <= room:
+                by_parent[parent] = Match([*old.chunks, found], joined)
+                room -= len(joined) - len(old.text)
         elif len(by_parent) < count:
             by_parent[parent] = Match([found], text)
+            leads.add(text)
             room -= len(text)
         else:
             break
-        texts.add(text)
     return list(by_parent.values())
 
 
 def _join(chunks: Sequence[Found], parent: str) -> str:
     """The stretch of the parent that the chunks span."""
-    texts = [it.payload["text"] for it in sorted(chunks, key=lambda it: it.payload["position"])]
-    starts = [parent.find(text) for text in texts]
-    if min(starts) < 0:  # A piece of a table or a fence repeats its frame, which the parent has once.
-        return "\n\n".join(texts)
-    return parent[min(starts) : max(start + len(text) for start, text in zip(starts, texts, strict=True))]
+    places = [locate(it.payload["text"], parent) for it in chunks]
+    first, last = min(places, key=lambda it: it.start), max(places, key=lambda it: it.end)
+    return first.head + parent[first.start : last.end] + last.tail
 
 
 def as_hits(best: Sequence[Match], known: Iterable[Found]) -> list[Hit]:

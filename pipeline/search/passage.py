@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pipeline.base import KnowledgeBase
+from pipeline.chunk.locate import locate
 from pipeline.embed import dense
 from pipeline.index.generations import require_live
 from pipeline.ledger import cache, placements
@@ -51,7 +52,7 @@ def read_passage(base: KnowledgeBase, request: PassageRequest, reader: Reader) -
     if request.offset is None and request.scope == "section":
         at = next(at for at, piece in enumerate(pieces) if piece.last >= position)
         if end < starts[at] + len(pieces[at].text):
-            start = starts[at] + max(0, pieces[at].text.find(children[position].text))
+            start = starts[at] + locate(children[position].text, pieces[at].text).start
             end = _end(text, start, request.max_tokens, live.recipe.embedding)
 
     first, last = (pieces[bisect_right(starts, at) - 1] for at in (start, end - 1))

@@ -106,7 +106,7 @@ def hits(result: SearchResult) -> None:
     for number, hit in enumerate(result.hits, 1):
         say(f"{number}. {hit.citation}  ({hit.score:.3f})", bold=True)
         for place in hit.also_in[:3]:
-            say(f"   Also in {place.citation}")
+            say(f"   Its best chunk is also in {place.citation}")
         if more := hit.also_in[3:]:
             say(f"   And in {len(more)} more, which --json lists")
         say(textwrap.indent(hit.text, "   ") + "\n")

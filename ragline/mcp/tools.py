@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from schemas.access import Reader
 from schemas.base import Frozen
 from schemas.passage import PassageRequest
-from schemas.search import Place, SearchRequest
+from schemas.search import Filter, Place, SearchRequest
 
 if TYPE_CHECKING:
     from pipeline.base import KnowledgeBase
@@ -22,7 +22,6 @@ _LONGEST_NAME = 400
 _UNSAFE = re.compile("<(?=[/|])|[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]")
 
 _Question = Annotated[str, Field(max_length=2000, pattern=r"\S")]
-_Value = str | int | float | bool
 
 
 class SearchArguments(Frozen):
@@ -31,7 +30,7 @@ class SearchArguments(Frozen):
         (), max_length=4, description="Other ways to ask the same: synonyms, or another language."
     )
     top_k: int = Field(5, ge=1, le=20, description="The most hits.")
-    filter: dict[str, _Value | tuple[_Value, ...]] = Field(
+    filter: Filter = Field(
         default_factory=dict,
         max_length=20,
         description="A hit has one of the values of every key: source, path, folder, language, title, "
@@ -48,14 +47,7 @@ class SearchArguments(Frozen):
 def search_docs(base: "KnowledgeBase", arguments: SearchArguments, reader: Reader) -> dict[str, Any]:
     from pipeline.search import search
 
-    wanted = {
-        key.removesuffix("="): tuple(
-            it if isinstance(it, str) else json.dumps(it)
-            for it in (values if isinstance(values, tuple) else [values])
-        )
-        for key, values in arguments.filter.items()
-    }
-    request = SearchRequest.model_validate(dict(arguments) | {"filter": wanted})
+    request = SearchRequest.model_validate(dict(arguments))
     hits = [
         _place(hit)
         | {
@@ -87,7 +79,8 @@ TOOLS = {
     "search_docs": Tool(
         "Search the documents",
         "Searches the indexed documents by meaning and by keyword. Gives the best passages first, each with "
-        "a citation and a chunk_id; also_in lists other places with the same text. The nearest passages "
+        "a citation and a chunk_id; also_in lists other places that share a part of the passage. "
+        "The nearest passages "
         "come back even when none answers the question, so judge them.",
         SearchArguments,
         search_docs,

@@ -42,7 +42,7 @@ def test_equal_texts_are_one_hit_that_names_the_places_that_the_reader_may_see(h
     assert places() == [["a.md", "b/a.md"], ["other.md"]]
     assert places("--principal", "hr")[0] == ["a.md", "b/a.md", "hr/a.md"]
     assert places("--filter", "folder=b") == [["b/a.md"]]
-    assert "Also in docs/" in home.run("search", "visitors").stdout
+    assert "also in docs/" in home.run("search", "visitors").stdout
 
 
 def test_a_copy_is_named_even_where_it_does_not_match(home):
@@ -116,12 +116,29 @@ def test_a_budget_keeps_what_matched_before_it_widens_to_parents(home):
     assert cut["text"].endswith(" …") and whole[0]["text"].startswith(cut["text"][:-2])
 
 
+def test_pieces_of_a_table_join_under_one_header_and_a_budget_keeps_the_best(home):
+    rows = [f"| E{1000 + n} | the printer has fault number {n} |" for n in range(90)]
+    home.write("a.md", "\n".join(["| Code | Meaning |", "|---|---|", *rows]))
+    home.sync()
+    [hit] = home.hits("E1080")
+    assert hit["text"].count("Meaning") == 1 and "E1000" in hit["text"] and "E1080" in hit["text"]
+    [hit] = home.hits("E1080", "--max-tokens", 320)
+    assert "E1080" in hit["text"] and "Meaning" in hit["text"] and "E1000" not in hit["text"]
+
+
+def test_a_chunk_that_joined_one_hit_still_finds_its_other_document(home):
+    for name in ["zebra", "lion"]:
+        home.write(f"{name}.md", f"# Care\n\n## 1\n\nFeed the {name}, {name}.\n\n## 2\n\n{NOTICE}")
+    home.sync()
+    assert home.found("zebra badge") == ["lion.md", "zebra.md"]
+
+
 def test_a_chunk_beside_a_good_one_rises():
     def found(id, parent, position):
         return Found(id, -len(id), {"parent_id": parent, "position": position})
 
-    ranking = [found("a", "p", 4), found("bb", "q", 5), found("ccc", "p", 5)]
-    assert [it.id for it in fuse([ranking, ranking], [])] == ["a", "ccc", "bb"]
+    ranking = [found("a", "p", 4), found("bb", "q", 5), found("ccc", "r", 5), found("dddd", "p", 5)]
+    assert [it.id for it in fuse([ranking, ranking], [])] == ["a", "bb", "dddd", "ccc"]
 
 
 def test_the_real_cross_encoder_finds_the_answer_across_languages(home):

@@ -77,6 +77,8 @@ def test_filters(home):
     assert len(home.found("words", "--filter", "year=2024", "--filter", "year=2025")) == 2
     assert home.found("words", "--filter", "year=2025", "--filter", "category=hr") == []
     assert home.found("words", "--filter", "source=elsewhere") == []
+    assert len(home.found("words", "--filter", "folder=/")) == 2
+    assert "!=" in home.run("search", "x", "--filter", "folder!=hr", status=2).stderr
 
 
 def test_the_name_of_a_file_is_found_but_not_embedded(home, model):
