@@ -36,7 +36,7 @@ from schemas.search import Hit, SearchRequest
 from schemas.settings import EmbeddingSettings
 
 TOP_K = 10
-_RERANKED = 40  # Queries of each set: the cross-encoder takes seconds for each on a CPU.
+_RERANKED = 30  # Queries of each set: the cross-encoder takes seconds for each on a CPU.
 _LARGEST = 1_500_000  # Bytes. Larger sets are left out of the variants, each of which embeds them again.
 
 
