@@ -193,7 +193,7 @@ def test_a_new_analyser_rewrites_bm25_without_embedding(home, monkeypatch):
     monkeypatch.setattr(bm25, "VERSION", bm25.VERSION + 1)
     monkeypatch.setattr(bm25, "document_vector", lambda *_: {7: 1.0})
     assert home.sync()["chunks"]["embedded"] == 0
-    assert home.points()[0].bm25 == {7: 1.0}
+    assert home.points()[0].bm25 == {7: 1.0} | bm25.fingerprint("first")
 
 
 def test_history_lists_versions_and_events(home):

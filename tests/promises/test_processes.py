@@ -65,10 +65,10 @@ def test_searches_and_edits_all_through_a_rebuild_to_another_model(world):
                 hits = search(base, SearchRequest(query="every", top_k=1000), Reader()).hits
                 assert {hit.path for hit in hits} == world.files.keys()
                 for path in world.files:
-                    whole_version(path, " ".join(hit.text for hit in hits if hit.path == path))
+                    whole_version(path, " ".join(hit.parent_text for hit in hits if hit.path == path))
                 # The other model's vector for this text would not find it.
                 nearest = search(base, SearchRequest(query=anchor, mode="dense"), Reader()).hits
-                assert nearest[0].text == anchor
+                assert anchor in nearest[0].text
                 count += 1
         return count
 

@@ -6,10 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from pipeline.index.generations import require_live
-from pipeline.search import search
+from pipeline.search.candidates import Finder
 from pipeline.store import scroll
 from schemas.access import Reader
-from schemas.search import SearchRequest
 from tests.kit import Home, prose
 
 ACLS = (None, ("ann",), ("bob",), ("ann", "bob"))
@@ -108,10 +107,11 @@ class World(Home):
         found = {}
         with self.open() as base:
             for reader in READERS:
-                request = SearchRequest(query="anything", mode="dense", top_k=1000)
+                # The chunks that hits are made of, before equal texts become one.
+                finder = Finder(base, require_live(base), Reader(principals=(reader,)), {})
                 texts = defaultdict(str)
-                for hit in search(base, request, Reader(principals=(reader,))).hits:
-                    texts[hit.path] += f" {hit.text}"
+                for chunk in finder.find([[1.0] * finder.generation.recipe.embedding.dimension], 5000)[0]:
+                    texts[chunk.payload["path"]] += f" {chunk.payload['text']}"
                 found |= {(reader, path): whole_version(path, text) for path, text in texts.items()}
             live = require_live(base)
             points = list(scroll(base.store(live)))
