@@ -14,7 +14,7 @@ from schemas.errors import DocumentError
 from schemas.settings import ChunkingSettings
 
 # Part of the recipe: raise it with any change that moves a boundary or alters a text.
-VERSION: int = 1
+VERSION: int = 2
 
 _WORD = re.compile(r"[^\W_]")
 

@@ -29,7 +29,8 @@ def _split(parts: list[Part], limit: int) -> list[list[Span]]:
         is_separator_regex=True,
         chunk_size=max(int(0.9 * limit) - max(part.context_size for part in parts), limit // 8, 1),
         chunk_overlap=0,
-        length_function=lambda text: estimate(text.rstrip(" ")),
+        # A piece of length 0 would be repeated in the next chunk, as an overlap of 0.
+        length_function=lambda text: max(estimate(text.rstrip(" ")), bool(text)),
         strip_whitespace=False,
     ).split_text("\n\n".join(part.text for part in parts))
     # The pieces add up to the text, so their lengths locate them in the blocks.

@@ -289,3 +289,11 @@ def test_every_cell_is_under_the_name_of_its_column(strategy: str, columns: int)
                 assert [f"name{cell.partition('c')[2]}" for cell in row] == names
                 cells += row
     assert list(dict.fromkeys(cells)) == [cell for row in grid[2:] for cell in row]
+
+
+def test_recursive_repeats_nothing_after_runs_of_spaces() -> None:
+    text = "  ".join(f"word{n}" for n in range(2000))
+    chunks = chunk_document(
+        Document(blocks=(paragraph(text),)), ChunkingSettings(strategy="recursive"), words, 512
+    )
+    assert " ".join(it.text for it in chunks.children).split() == text.split()
