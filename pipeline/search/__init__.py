@@ -8,7 +8,7 @@ from pipeline.embed import bm25, dense
 from pipeline.index.generations import require_live
 from pipeline.search.budget import fit
 from pipeline.search.candidates import Finder
-from pipeline.search.fusion import fuse, promote
+from pipeline.search.fusion import fuse, settle
 from pipeline.search.hits import Match, as_hits, matches, unseen
 from pipeline.store import Found, Sparse
 from schemas.access import Reader
@@ -64,7 +64,7 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
     if request.rerank and best:
         from pipeline.search.rerank import rerank
 
-        ranking = promote(rerank(questions[0], unseen(ranking, seen), finder.base.config.search), holders)
+        ranking = settle(rerank(questions[0], unseen(ranking, seen), finder.base.config.search), holders)
         best = matches(ranking, seen, request.top_k)
     return ranking, best
 

@@ -21,12 +21,15 @@ def fuse(rankings: Sequence[list[Found]], holders: Sequence[Found]) -> list[Foun
         for rank, found in enumerate(_best_first(ranking)):
             scores[found.id] += _K / (_K + rank) / len(rankings)
     candidates = {found.id: found for ranking in rankings for found in ranking}
-    return promote(
-        _with_neighbours([replace(candidates[id], score=it) for id, it in scores.items()]), holders
-    )
+    return settle([replace(candidates[id], score=it) for id, it in scores.items()], holders)
 
 
-def promote(ranking: Sequence[Found], holders: Sequence[Found]) -> list[Found]:
+def settle(ranking: Sequence[Found], holders: Sequence[Found]) -> list[Found]:
+    """Puts scores from 0 to 1 in their final order."""
+    return _promote(_with_neighbours(ranking), holders)
+
+
+def _promote(ranking: Sequence[Found], holders: Sequence[Found]) -> list[Found]:
     """An identifier that few chunks hold is what the query is about, and no model tells E1027 from E1072."""
     candidates = {found.id: found for found in ranking}
     for holder in holders if len({it.payload["text"] for it in holders}) <= _RARE else ():

@@ -12,11 +12,12 @@ from pipeline.store import Found
 from schemas.errors import RaglineError
 from schemas.settings import SearchSettings
 
+_RANK = 0.25  # The share of a score that comes from the rank before.
 _lock = threading.Lock()  # transformers reconfigures its tokenizer on each call.
 
 
 def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> list[Found]:
-    """The best candidates get the model's scores, from 0 to 1. The others follow in their order, below 0."""
+    """Scores from 0 to 1. Rank decides among those that the model finds alike, or has not read."""
     from pipeline.embed.vectors import encodable
 
     texts: dict[str, str] = {}  # Equal texts are read once.
@@ -30,11 +31,10 @@ def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> li
         scores = dict(
             zip(texts, model.predict(pairs, batch_size=batch, show_progress_bar=False), strict=True)
         )
-    scored = [
-        replace(it, score=float(scores.get(it.payload["text"], 1 / (rank + 1) - 1)))
+    return [
+        replace(it, score=(1 - _RANK) * float(scores.get(it.payload["text"], 0)) + _RANK * 2 / (2 + rank))
         for rank, it in enumerate(ranking)
     ]
-    return sorted(scored, key=lambda it: -it.score)
 
 
 def _in_context(found: Found) -> str:
