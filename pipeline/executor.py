@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from pipeline.embed import machine
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -12,6 +14,10 @@ STAGE_TIMERS: list[Callable[[str, float], None]] = []  # Each hears a stage's na
 
 class Executor:
     """Calls each stage directly. It may be used from several threads, each with its caller's context."""
+
+    def cores(self) -> list[int]:
+        """The cores of each process that parses, chunks and embeds. They decide how much is under way."""
+        return [machine.cores()]
 
     def run(self, stage: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs one stage on one batch. Every stage is safe to repeat."""
