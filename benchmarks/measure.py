@@ -1,22 +1,29 @@
 """Runs whole processes and reads back what they stored."""
 
 import contextlib
+import itertools
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from sqlalchemy import select
 
 from pipeline.base import KnowledgeBase
-from pipeline.ledger import records
+from pipeline.ledger import cache, records, tables
 from pipeline.store import Point, scroll
+from schemas.chunk import Chunk, Cut
 from schemas.config import Config, Project
 
 RAGLINE = [sys.executable, "-m", "ragline"]
+STAND_IN = [sys.executable, "-m", "benchmarks.stand_in"]
+ROOT = Path(__file__).parents[1]
 
 
 class Measured(NamedTuple):
@@ -25,14 +32,32 @@ class Measured(NamedTuple):
     output: str
 
 
-def measure(command: Sequence[str | Path], cwd: Path, statuses: Sequence[int] = (0,)) -> Measured:
+def environment() -> dict[str, str]:
+    """Children find the benchmarks from any folder, and keep their bytecode as an installed package does."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "", "DO_NOT_TRACK": "1"}
+
+
+def measure(
+    command: Sequence[str | Path],
+    cwd: Path,
+    statuses: Sequence[int] = (0,),
+    env: Mapping[str, str] | None = None,
+    limit: float = float("inf"),
+) -> Measured:
+    """`env` adds to the environment. A process that runs for over `limit` seconds is killed."""
+    env = {**environment(), **(env or {})}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, peak, polls = time.perf_counter(), 0, 0
-        process = psutil.Popen(command, cwd=cwd, stdout=out, stderr=err, stdin=subprocess.DEVNULL)
+        process = psutil.Popen(command, cwd=cwd, env=env, stdout=out, stderr=err, stdin=subprocess.DEVNULL)
         while process.poll() is None:
             if (polls := polls + 1) % 20 == 0:
                 with contextlib.suppress(psutil.Error):
                     peak = max(peak, sum(it.memory_info().rss for it in [process, *process.children(True)]))
+            if time.perf_counter() - started > limit:
+                process.kill()
+                process.wait()
+                sys.exit(f"{command} was stopped after {limit:.0f} s.")
             time.sleep(0.005)
         seconds = time.perf_counter() - started
         out.seek(0)
@@ -40,6 +65,16 @@ def measure(command: Sequence[str | Path], cwd: Path, statuses: Sequence[int] = 
         if process.returncode not in statuses:
             sys.exit(f"{command} ended with {process.returncode}:\n{out.read()[-2000:]}{err.read()[-4000:]}")
         return Measured(seconds, peak / 2**20, out.read())
+
+
+@contextlib.contextmanager
+def attempt(what: str, failed: list[str]) -> Iterator[None]:
+    """Prints a failure and adds it to `failed`, so that the measurements after it still run."""
+    try:
+        yield
+    except (Exception, SystemExit):
+        failed.append(what)
+        print(f"{what} FAILED:\n{traceback.format_exc()}", flush=True)
 
 
 def opened(folder: Path) -> KnowledgeBase:
@@ -54,7 +89,13 @@ def points_of(folder: Path) -> list[Point]:
         return list(scroll(base.store(live)))
 
 
+def chunks_of(folder: Path) -> list[Chunk]:
+    with opened(folder) as base, base.ledger.begin() as db:
+        keys = list(db.scalars(select(tables.placements.c.cut_key)))
+        return [chunk for cut in cache.load_blobs(db, Cut, keys).values() for chunk in cut.chunks.children]
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(map(str, row))} |")
-    print()
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print(flush=True)

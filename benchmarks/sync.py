@@ -1,114 +1,159 @@
-"""Ragline beside its peers: first sync, no change and one edit, as whole processes on one model."""
+"""Ragline beside its peers, as whole processes on one model.
+
+`markdown` times a first sync, no change and one edit. `documents` times a first sync of PDF and Office files.
+"""
 
 import argparse
 import json
 import random
 import shutil
 import statistics
+import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import RAGLINE, Measured, measure, opened, table
-from pipeline.ledger import cache, records, tables
-from schemas.chunk import Cut
-from schemas.settings import EmbeddingSettings
+from benchmarks import documents
+from benchmarks.chart import FIGURES, TIMES
+from benchmarks.measure import RAGLINE, ROOT, attempt, chunks_of, measure, opened, table
+from benchmarks.systems import MODEL, Systems, faster_dtype, indexed
+from pipeline.ledger import cache, records
 
-PEERS = {"LlamaIndex": "with_llamaindex.py", "LangChain": "with_langchain.py"}
-MODEL = EmbeddingSettings().model
-
-
-def three_runs(command: list[str | Path], folder: Path, repeats: int) -> tuple[Measured, float, float]:
-    first = measure(command, folder)
-    unchanged = statistics.median(measure(command, folder).seconds for _ in range(repeats))
-    edits = []
-    for file in random.Random(0).sample(sorted((folder / "docs").rglob("*.md")), repeats):
-        text = file.read_text()
-        middle = text.find(". ", len(text) // 2) + 1 or len(text)
-        file.write_text(f"{text[:middle]} This sentence was added to the document later.{text[middle:]}")
-        edits.append(measure(command, folder).seconds)
-    return first, unchanged, statistics.median(edits)
+Figures = dict[str, dict[str, float]]  # By system, then by column.
+COLUMNS = dict.fromkeys(TIMES, "{:.2f} s") | {
+    "Peak memory": "{:,.0f} MB",
+    "Files indexed": "{:,}",
+    "Chunk text": "{:,.0f} KB",
+}
+AGAINST = {
+    "the fastest peer": ("LlamaIndex", "LangChain", "CocoIndex"),
+    "the faster of LlamaIndex and LangChain": ("LlamaIndex", "LangChain"),
+    "CocoIndex": ("CocoIndex",),
+}
 
 
-def fidelity(folder: Path) -> str:
-    """Every stored vector against sentence-transformers in fp32."""
+def runs(systems: Systems, name: str, folder: Path, repeats: int) -> Iterator[tuple[str, float]]:
+    first = systems.sync(name, folder)
+    yield "First sync", first.seconds
+    yield "Peak memory", first.peak_mb
+    if repeats:
+        yield "No change", statistics.median(systems.sync(name, folder).seconds for _ in range(repeats))
+        edits, files = [], sorted((folder / "docs").iterdir())
+        for file in random.Random(0).sample(files, min(repeats, len(files))):
+            text = file.read_text()
+            middle = text.find(". ", len(text) // 2) + 1 or len(text)
+            file.write_text(f"{text[:middle]} This sentence was added to the document later.{text[middle:]}")
+            edits.append(systems.sync(name, folder).seconds)
+        yield "One edit", statistics.median(edits)
+    count, size = indexed(name, folder, first)
+    yield "Files indexed", count
+    yield "Chunk text", size / 1000
+
+
+def report(figures: Figures) -> None:
+    columns = [column for column in COLUMNS if any(column in it for it in figures.values())]
+
+    def ratio(peers: tuple[str, ...], column: str) -> str:
+        ours, *theirs = (figures.get(name, {}).get(column, 0) for name in ("Ragline", *peers))
+        return f"{min(theirs) / ours:.2f}x" if column in TIMES and ours and all(theirs) else ""
+
+    rows = [
+        [name, *(COLUMNS[column].format(it[column]) if column in it else "failed" for column in columns)]
+        for name, it in figures.items()
+    ]
+    ratios = [[f"Against {label}", *(ratio(peers, it) for it in columns)] for label, peers in AGAINST.items()]
+    print()
+    table(["", *columns], rows + [row for row in ratios if any(row[1:])])
+
+
+def fidelity(folder: Path, sample: int = 200) -> str:
+    """A sample of the stored vectors against sentence-transformers in fp32."""
     import numpy as np
     from sentence_transformers import SentenceTransformer
-    from sqlalchemy import select
 
+    every = sorted({chunk.embedded_text for chunk in chunks_of(folder)})
+    texts = random.Random(0).sample(every, min(sample, len(every)))
+    keys = [cache.text_hash(text) for text in texts]
     with opened(folder) as base, base.ledger.begin() as db:
         live = records.live_generation(db)
         assert live
-        cuts = cache.load_blobs(db, Cut, list(db.scalars(select(tables.placements.c.cut_key)))).values()
-        texts = {
-            cache.text_hash(it.embedded_text): it.embedded_text for cut in cuts for it in cut.chunks.children
-        }
-        stored = cache.load_vectors(db, live.recipe.embedding.id, list(texts))
+        stored = cache.load_vectors(db, live.recipe.embedding.id, keys)
     model = SentenceTransformer(MODEL, model_kwargs={"dtype": "float32"})
-    reference = model.encode_document(list(texts.values()), batch_size=4, normalize_embeddings=True)
-    cosines = (np.stack([np.frombuffer(stored[key], "<f4") for key in texts]) * reference).sum(axis=1)
-    return f"Cosine to fp32 over {len(texts):,} texts: mean {cosines.mean():.4f}, least {cosines.min():.4f}."
+    reference = model.encode_document(texts, batch_size=4, normalize_embeddings=True)
+    cosines = (np.stack([np.frombuffer(stored[key], "<f4") for key in keys]) * reference).sum(axis=1)
+    return (
+        f"Cosine to fp32 over {len(texts)} of {len(every):,} texts: "
+        f"mean {cosines.mean():.4f}, least {cosines.min():.4f}."
+    )
 
 
-def faster_dtype() -> str:
-    """The model is saved as bfloat16, which is slow on a CPU that lacks it. The peers get the faster one."""
-    from sentence_transformers import SentenceTransformer
+def afterwards(work: Path, direct: float, failed: list[str]) -> None:
+    with attempt("Rebuild", failed):
+        rebuild = measure([*RAGLINE, "rebuild", "--json"], work / "Ragline")
+        embedded, share = json.loads(rebuild.output)["chunks"]["embedded"], rebuild.seconds / direct
+        print(f"Rebuild: {rebuild.seconds:.1f} s, {share:.0%} of the first sync; {embedded} embedded.")
+    with attempt("Fidelity", failed):
+        print(fidelity(work / "Ragline"), end="\n\n", flush=True)
+    with attempt("Tracked", failed):
+        from benchmarks import tracked
 
-    seconds = {}
-    for dtype in ("float32", "bfloat16"):
-        model = SentenceTransformer(MODEL, model_kwargs={"dtype": dtype})
-        model.encode("warm")
-        started = time.perf_counter()
-        model.encode([Path(__file__).read_text()[:1000]] * 4)
-        seconds[dtype] = time.perf_counter() - started
-    return min(seconds, key=seconds.__getitem__)
+        table(tracked.HEADER, tracked.run(work / "unedited" / "docs", direct))
+
+
+def compare(options: argparse.Namespace, work: Path, failed: list[str]) -> None:
+    python = options.peers and options.peers.absolute()
+    systems = Systems(python, options.dtype or (faster_dtype(python) if python else ""), options.limit)
+    if markdown := options.case == "markdown":
+        files = sorted(options.docs.rglob("*.md"))[:: options.every]
+    else:
+        files = documents.choose(options.docs, options.text_kb * 1000, python, failed)
+    if not files:
+        sys.exit(f"{options.docs} holds no files for this case.")
+    types = ", ".join(f"{n} {it[1:].upper()}" for it, n in Counter(file.suffix for file in files).items())
+    title = f"{len(files)} files ({types}), {sum(file.stat().st_size for file in files) / 1e6:.2f} MB"
+    print(f"{title}.", f"The peers run the model in {systems.dtype}." if python else "", flush=True)
+    for name in (*systems.names, "unedited"):
+        (work / name / "docs").mkdir(parents=True)
+        for number, file in enumerate(files):
+            shutil.copyfile(file, work / name / "docs" / f"{number}-{file.name}")
+    with attempt("Preparing the model", failed):
+        measure([*RAGLINE, "sync", ROOT / "data/sample"], work)
+    time.sleep(2)  # Files as fresh as these would be hashed again by the next sync.
+    options.figures.mkdir(parents=True, exist_ok=True)
+    figures: Figures = {name: {} for name in systems.names}
+    for name in systems.names:
+        with attempt(name, failed):
+            for column, value in runs(systems, name, work / name, options.repeats if markdown else 0):
+                print(f"{name}, {column.lower()}: {COLUMNS[column].format(value)}", flush=True)
+                figures[name][column] = value
+                saved = json.dumps({"files": title, "systems": figures}, indent=2)
+                (options.figures / f"{options.case}.json").write_text(saved)
+    report(figures)
+    if markdown and figures["Ragline"]:
+        afterwards(work, figures["Ragline"]["First sync"], failed)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("docs", type=Path, help="a folder of Markdown files, or an archive of one")
+    parser.add_argument("case", choices=["markdown", "documents"])
+    parser.add_argument("docs", type=Path, help="a folder of files, or an archive of one")
     parser.add_argument("--peers", type=Path, help="the Python that has benchmarks/peers/requirements.txt")
-    parser.add_argument("--every", type=int, default=1, help="take every Nth file")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="the peers'; by default the faster")
+    parser.add_argument("--every", type=int, default=1, help="take every Nth Markdown file")
+    parser.add_argument("--text-kb", type=int, default=250, help="how much text the documents hold in all")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=1800, help="the most seconds that one sync may take")
+    parser.add_argument("--figures", type=Path, default=FIGURES, help="the folder for CASE.json")
     options = parser.parse_args()
+    failed: list[str] = []
     with tempfile.TemporaryDirectory() as temporary:
-        work, docs = Path(temporary), options.docs
-        if docs.is_file():
-            shutil.unpack_archive(options.docs, docs := work / "unpacked")
-        files = sorted(docs.rglob("*.md"))[:: options.every]
-        commands: dict[str, list[str | Path]] = {"Ragline": [*RAGLINE, "sync", "docs"]}
-        if options.peers:
-            print(f"The peers run the model in {(dtype := faster_dtype())}.")
-            for name, script in PEERS.items():
-                script_path = Path(__file__).with_name("peers") / script
-                commands[name] = [options.peers.absolute(), script_path, MODEL, dtype, "docs", "state"]
-        for name in commands:
-            (work / name / "docs").mkdir(parents=True)
-            for number, file in enumerate(files):
-                shutil.copy(file, work / name / "docs" / f"{number}-{file.name}")
-        measure([*RAGLINE, "sync", Path(__file__).parents[1] / "data/sample"], work)  # Prepares the model.
-        time.sleep(2)  # Files as fresh as these would be hashed again by the next sync.
-        results = {
-            name: three_runs(command, work / name, options.repeats) for name, command in commands.items()
-        }
-
-        print(f"{len(files)} files, {sum(file.stat().st_size for file in files) / 1e6:.2f} MB.\n")
-        times = {name: (first.seconds, *later) for name, (first, *later) in results.items()}
-        rows = [
-            [name, *(f"{it:.2f} s" for it in times[name]), f"{results[name][0].peak_mb:,.0f} MB"]
-            for name in times
-        ]
-        if options.peers:
-            ratios = [min(peers) / ours for ours, *peers in zip(*times.values(), strict=True)]
-            rows.append(["Against the fastest peer", *(f"{ratio:.1f}x" for ratio in ratios), ""])
-        table(["", "First sync", "No change", "One edit", "Peak memory"], rows)
-        rebuild = measure([*RAGLINE, "rebuild", "--json"], work / "Ragline")
-        embedded, share = (
-            json.loads(rebuild.output)["chunks"]["embedded"],
-            rebuild.seconds / times["Ragline"][0],
-        )
-        print(f"Rebuild: {rebuild.seconds:.1f} s, {share:.0%} of the first sync; {embedded} embedded.")
-        print(fidelity(work / "Ragline"))
+        if options.docs.is_file():
+            shutil.unpack_archive(options.docs, unpacked := Path(temporary, "unpacked"))
+            options.docs = unpacked
+        compare(options, Path(temporary), failed)
+    sys.exit(f"Failed: {', '.join(failed)}." if failed else 0)
 
 
 if __name__ == "__main__":

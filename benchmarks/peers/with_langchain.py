@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
+import readers
 from langchain_classic.embeddings import CacheBackedEmbeddings
 from langchain_classic.indexes import SQLRecordManager
 from langchain_classic.storage import LocalFileStore
-from langchain_core.documents import Document
 from langchain_core.indexing import index
 from langchain_huggingface import HuggingFaceEmbeddings
 from langchain_qdrant import QdrantVectorStore
@@ -26,13 +26,12 @@ def main(model: str, dtype: str, docs: str, state: str) -> None:
         client.create_collection("docs", models.VectorParams(size=size, distance=models.Distance.COSINE))
     records = SQLRecordManager("docs", db_url=f"sqlite:///{state}/records.db")
     records.create_schema()
-    documents = [
-        Document(file.read_text(), metadata={"source": str(file)}) for file in Path(docs).rglob("*.md")
-    ]
+    documents = [document for file in Path(docs).iterdir() for document in readers.langchain(file)]
     chunks = RecursiveCharacterTextSplitter(chunk_size=1000, chunk_overlap=200).split_documents(documents)
     store = QdrantVectorStore(client, "docs", embeddings)
     index(chunks, records, store, cleanup="full", source_id_key="source")
     client.close()
+    print(len({it.metadata["source"] for it in chunks}), sum(len(it.page_content.encode()) for it in chunks))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from llama_index.core import SimpleDirectoryReader
+import readers
 from llama_index.core.ingestion import DocstoreStrategy, IngestionPipeline
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.storage.docstore import SimpleDocumentStore
@@ -25,12 +25,13 @@ def main(model: str, dtype: str, docs: str, state: str) -> None:
     )
     if Path(state, "pipeline").exists():
         pipeline.load(f"{state}/pipeline")
-    documents = SimpleDirectoryReader(docs, recursive=True, filename_as_id=True).load_data()
-    for document in documents:  # As in Ragline, the folder's path is not embedded.
-        document.excluded_embed_metadata_keys.append("file_path")
-    pipeline.run(documents=documents)
+    documents = readers.llamaindex(sorted(Path(docs).iterdir()))
+    for document in documents:  # Metadata is not embedded. That of a slide can be longer than a chunk.
+        document.excluded_embed_metadata_keys = document.excluded_llm_metadata_keys = list(document.metadata)
+    nodes = pipeline.run(documents=documents)
     pipeline.persist(f"{state}/pipeline")
     client.close()
+    print(len({it.metadata["file_path"] for it in nodes}), sum(len(it.text.encode()) for it in nodes))
 
 
 if __name__ == "__main__":
