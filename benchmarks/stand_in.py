@@ -1,5 +1,6 @@
 """The `ragline` command with the real tokenizer, and vectors that cost next to nothing."""
 
+import sys
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -34,5 +35,11 @@ if __name__ == "__main__":
 
     from ragline.cli import main
 
-    dense.load = lambda version, _, load=cache(StandIn): load(version)  # type: ignore[assignment,misc]
+    load = cache(StandIn)
+    dense.load = lambda version, _: load(version)  # type: ignore[assignment]
+    if sys.argv[1] == "--no-points":
+        from pipeline.store.edge import EdgeStore
+
+        del sys.argv[1]
+        EdgeStore.upsert = lambda *_: None  # type: ignore[method-assign]
     main()

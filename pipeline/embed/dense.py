@@ -54,5 +54,11 @@ def _load(version: EmbeddingVersion, runtime: str) -> Embedder:
     from pipeline.embed import prepared, reference
 
     files.check_unchanged(version.model, version.revision)
-    tuned = prepared.load(version) if runtime == "auto" else None
-    return tuned or reference.ReferenceEmbedder(version)
+    if runtime == "auto" and (tuned := prepared.load(version)):
+        return tuned
+    original = reference.ReferenceEmbedder(version)
+    if runtime != "auto" or original.model.device.type == "cpu":
+        return original
+    from pipeline.embed import gpu
+
+    return gpu.checked(version, original) or original

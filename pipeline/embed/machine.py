@@ -23,6 +23,15 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return count
 
 
+def memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The bytes that we may use."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int((cgroup / name).read_text()))
+    return min(limits)
+
+
 def fingerprint() -> list[object]:
     """Changes when the CPU type does, or when torch's answer about a GPU might."""
     try:

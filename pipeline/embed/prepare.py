@@ -11,15 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.embed import files, prepared, probes, reference, tokens, tuned
+from pipeline.embed import check, files, prepared, probes, reference, tokens, tuned
 from pipeline.embed.dense import Embedder
 from pipeline.embed.vectors import Vectors
 from schemas.errors import RaglineError
 from schemas.recipe import EmbeddingVersion
 
-# Stricter than the promise for unseen texts, which is 0.995 and 0.99.
-MEAN_COSINE = 0.997
-LEAST_COSINE = 0.994
 _FULL_DISK = 64 << 20
 
 
@@ -32,10 +29,12 @@ def prepare(version: EmbeddingVersion, folder: Path) -> dict[str, Any]:
         return report
     from pipeline.embed import export, quantise
 
-    documents = _fit(version, probes.CHECK)
+    documents = check.documents(version)
     expected = _answers(original, documents)
     tokenizer = tokens.load(version.model, version.revision)
-    samples = tokenizer.encode([version.document_prompt + text for text in _fit(version, probes.CALIBRATION)])
+    samples = tokenizer.encode(
+        [version.document_prompt + text for text in check.documents(version, probes.CALIBRATION)]
+    )
     work = folder / "work"
     work.mkdir()
     try:
@@ -49,10 +48,10 @@ def prepare(version: EmbeddingVersion, folder: Path) -> dict[str, Any]:
             candidate = tuned.TunedEmbedder(version, folder, f"onnx-{form}")
             # One probe is enough to turn down a form that saturates.
             cosines = candidate.embed_documents(documents[:1]) @ expected[0]
-            if cosines.min() >= LEAST_COSINE:
+            if cosines.min() >= check.LEAST_COSINE:
                 cosines = (_answers(candidate, documents) * expected).sum(axis=1)
             checks[form] = {"mean": float(cosines.mean()), "least": float(cosines.min())}
-            if cosines.mean() >= MEAN_COSINE and cosines.min() >= LEAST_COSINE:
+            if check.passes(cosines):
                 sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
                 canary = candidate.embed_query(probes.CANARY).tolist()
                 return {**report, "runtime": candidate.runtime, "sizes": sizes, "canary": canary}
@@ -68,16 +67,6 @@ def prepare(version: EmbeddingVersion, folder: Path) -> dict[str, Any]:
     for path in folder.iterdir():
         path.unlink()
     return report
-
-
-def _fit(version: EmbeddingVersion, texts: list[str]) -> list[str]:
-    tokenizer = tokens.load(version.model, version.revision)
-    fitted = []
-    for text in texts:
-        while len(tokenizer.encode([text])[0]) >= version.max_tokens:
-            text = text[: len(text) * 9 // 10]
-        fitted.append(text)
-    return fitted
 
 
 def _answers(embedder: Embedder, documents: list[str]) -> Vectors:

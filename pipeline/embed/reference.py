@@ -1,4 +1,4 @@
-"""sentence-transformers itself: the reference, the GPU runtime and the last resort."""
+"""sentence-transformers itself: the reference, and the last resort."""
 
 import logging
 import threading
@@ -26,7 +26,7 @@ def start_torch() -> Any:
 
 
 def open_model(model: str, revision: str) -> Any:
-    """The model in fp32, on the best device. In half precision a vector would depend on its batch."""
+    """The model in fp32, on the best device."""
     folder, torch = files.weights(model, revision), start_torch()
     from sentence_transformers import SentenceTransformer
 

@@ -15,7 +15,7 @@ from schemas.errors import RaglineError
 if TYPE_CHECKING:
     import tokenizers
 
-_LOOKUP_CHARACTERS = 2_000_000  # Past this, loading the full tokenizer pays for itself.
+_LOOKUP_CHARACTERS = 400_000  # Past this, loading the full tokenizer pays for itself.
 
 _loading = threading.Lock()
 
@@ -53,20 +53,24 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Token ids, without special tokens."""
-        with self._lock:
-            return [self._encode(text) for text in texts]
+        return [it if isinstance(it, list) else it.ids for it in self._encode(texts)]
 
-    def _encode(self, text: str) -> list[int]:
-        self._characters += len(text)
-        if self._lookup and self._characters < _LOOKUP_CHARACTERS:
-            try:
-                if (ids := self._lookup.encode(text)) is not None:
-                    return ids
-            except sqlite3.Error:
-                with suppress(OSError):
-                    self.path.unlink()  # The next process writes it again.
-        self._lookup = None
-        return list(self.full.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+    def count(self, texts: Sequence[str]) -> list[int]:
+        return list(map(len, self._encode(texts)))
+
+    def _encode(self, texts: Sequence[str]) -> "Sequence[list[int] | tokenizers.Encoding]":
+        with self._lock:
+            self._characters += sum(map(len, texts))
+            if self._lookup and self._characters < _LOOKUP_CHARACTERS:
+                try:
+                    encoded = [ids for ids in map(self._lookup.encode, texts) if ids is not None]
+                    if len(encoded) == len(texts):
+                        return encoded
+                except sqlite3.Error:
+                    with suppress(OSError):
+                        self.path.unlink()  # The next process writes it again.
+            self._lookup, full = None, self.full
+        return list(full.encode_batch_fast(texts, add_special_tokens=False))  # Threads do this side by side.
 
 
 def load(model: str, revision: str) -> Tokenizer:
@@ -77,7 +81,7 @@ def load(model: str, revision: str) -> Tokenizer:
 def count(source: tuple[str, str] | None, texts: Sequence[str]) -> list[int]:
     """By the tokenizer of this model and revision, or else by estimate."""
     if source:
-        return [len(ids) for ids in load(*source).encode(texts)]
+        return load(*source).count(texts)
     from pipeline.chunk.tokens import estimate
 
     return [estimate(text) for text in texts]
@@ -96,7 +100,7 @@ def _load(model: str, revision: str) -> Tokenizer:
 def _read(model: str, revision: str) -> "tokenizers.Tokenizer":
     from tokenizers import Tokenizer, normalizers
 
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # We pass one text at a time.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Our own threads fill the cores.
     files.check_unchanged(model, revision)
     folder = files.modules(files.description(model, revision))[0]["folder"]
     path = folder / "tokenizer.json"

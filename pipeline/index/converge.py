@@ -7,39 +7,45 @@ from contextvars import copy_context
 from dataclasses import replace
 from itertools import chain
 
-from pipeline.embed import dense
-from pipeline.embed.machine import cores
+from pipeline.embed import machine
+from pipeline.index.embedding import Embedding, Order
 from pipeline.index.prepare import Batch, prepare
 from pipeline.index.work import Run, Work
 from pipeline.index.write import commit, fence, write
 from pipeline.ledger import cache, documents, placements
 from pipeline.ledger.database import batched
+from schemas.chunk import Chunk
 from schemas.ledger import Generation, Row
-from schemas.recipe import EmbeddingVersion
-from schemas.settings import EmbeddingSettings
 
-_BATCH_DOCUMENTS = 200
+_BATCH_DOCUMENTS = 400
 _BATCH_BYTES = 256 * 1024
-_EMBED_TEXTS = 96
-_MOST_AHEAD = 16
+_MOST_AHEAD = 64
 
 
 def converge(run: Run, generation: Generation, works: Iterable[Work]) -> None:
-    """Prepares the next batches while this one is embedded and written."""
-    lanes = min(cores(), _MOST_AHEAD)
-    pool = ThreadPoolExecutor(lanes, "prepare")
-    ahead: deque[tuple[Future[Batch], int]] = deque()
+    """While one batch is written, a few more are prepared and embedded."""
+    batches = _batches(works)
+    if not (first := next(batches, None)):
+        return
+    cores = run.executor.cores()
+    lanes = min(sum(cores), _MOST_AHEAD)
+    room = machine.memory() // 40  # A file takes some twenty times its size on its way through.
+    pool, embedding = ThreadPoolExecutor(lanes, "prepare"), Embedding(run, generation.recipe.embedding, cores)
+    ahead: deque[tuple[Future[tuple[Batch, Order]], int]] = deque()
     try:
-        for some in chain(_batches(works), [[]]):
-            if some:
-                future = pool.submit(copy_context().run, prepare, run, generation, some)
-                ahead.append((future, sum(map(weight, some))))
-            while len(ahead) > (lanes if some else 0):
-                future, size = ahead.popleft()
-                if not _finish(run, generation, future.result(), size):
+        for some in chain([first], batches, [[]]):
+            size = sum(map(weight, some))
+            while ahead and (not some or len(ahead) > lanes or size + sum(it for _, it in ahead) > room):
+                future, done = ahead.popleft()
+                if not _finish(run, generation, *future.result(), done):
                     return
+            if some:
+                ahead.append(
+                    (pool.submit(copy_context().run, _start, run, generation, embedding, some), size)
+                )
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        embedding.close()
 
 
 def catch_up(run: Run, generation: Generation, ids: Sequence[str] | None = None) -> int:
@@ -80,10 +86,6 @@ def weight(work: Work) -> int:
     return work.unread.size if work.unread else work.after.size * bool(work.after.labels)
 
 
-def embed(texts: Sequence[str], version: EmbeddingVersion, settings: EmbeddingSettings) -> list[bytes]:
-    return [vector.astype("<f4").tobytes() for vector in dense.load(version, settings).embed_documents(texts)]
-
-
 def _batches(works: Iterable[Work]) -> Iterator[list[Work]]:
     some: list[Work] = []
     size = 0
@@ -97,24 +99,31 @@ def _batches(works: Iterable[Work]) -> Iterator[list[Work]]:
         yield some
 
 
-def _finish(run: Run, generation: Generation, batch: Batch, size: int) -> bool:
-    ledger, version = run.base.ledger, generation.recipe.embedding
-    children = [child for content in batch.contents.values() for child in content.cut.chunks.children]
-    wanted = {cache.text_hash(child.embedded_text): child for child in children}
-    with ledger.begin() as db:
-        batch.vectors = cache.load_vectors(db, version.id, list(wanted))
-    missing = [key for key in wanted if key not in batch.vectors]
-    for keys in batched(missing, _EMBED_TEXTS):
-        texts = [wanted[key].embedded_text for key in keys]
-        made = run.executor.run("embed", embed, texts, version, run.base.config.embedding)
-        vectors = dict(zip(keys, made, strict=True))
-        with ledger.begin() as db:  # At once, so that a run that is stopped keeps them.
-            cache.save_vectors(db, version.id, vectors)
-        batch.vectors |= vectors
-        run.chunks.embedded += len(keys)
-        run.tokens += sum(wanted[key].tokens for key in keys)
-        run.progress.advance(0, size * len(keys) / len(missing), len(keys))
+def _start(
+    run: Run, generation: Generation, embedding: Embedding, works: Sequence[Work]
+) -> tuple[Batch, Order]:
+    batch = prepare(run, generation, works)
+    return batch, embedding.order({key: child.embedded_text for key, child in _children(batch)})
+
+
+def _children(batch: Batch) -> list[tuple[str, Chunk]]:
+    children = (child for content in batch.contents.values() for child in content.cut.chunks.children)
+    return [(cache.text_hash(child.embedded_text), child) for child in children]
+
+
+def _finish(run: Run, generation: Generation, batch: Batch, order: Order, size: int) -> bool:
+    children = _children(batch)
+    tokens = {key: child.tokens for key, child in children}
+    batch.vectors, embedded = order.stored, 0
+    for future in order.own:
+        batch.vectors |= (vectors := future.result())
+        embedded += len(vectors)
+        run.chunks.embedded += len(vectors)
+        run.tokens += sum(map(tokens.__getitem__, vectors))
+        run.progress.advance(0, size / len(order.own), len(vectors))
+    for future in order.shared:
+        batch.vectors |= future.result()
     written = run.executor.run("upsert", write, run, generation, batch)
-    run.chunks.reused += len(children) - len(missing)
-    run.progress.advance(len(batch.works), 0 if missing else size, len(children) - len(missing))
+    run.chunks.reused += len(children) - embedded
+    run.progress.advance(len(batch.works), 0 if embedded else size, len(children) - embedded)
     return written

@@ -1,6 +1,7 @@
 """Builds a document's points from its row and its cut."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from pipeline.embed import bm25
@@ -11,10 +12,16 @@ from schemas.base import digest
 from schemas.chunk import Cut
 from schemas.ledger import Generation, Row, placement_digest, point_ids
 from schemas.payload import Payload, facets_of
+from schemas.recipe import Recipe
 
 
 def digest_of(row: Row, cut: Cut) -> str:
     return placement_digest(row, text_hash(cut.chunks.model_dump_json()))
+
+
+@lru_cache(8)
+def _name(recipe: Recipe) -> str:
+    return digest(recipe)[:16]
 
 
 def build_points(
@@ -65,7 +72,7 @@ def build_points(
         embedding_model=recipe.embedding.model,
         embedding_version=recipe.embedding.id,
         generation=generation.id,
-        recipe=digest(recipe)[:16],
+        recipe=_name(recipe),
         placement=placement,
     ).model_dump(mode="json")
     children = cut.chunks.children

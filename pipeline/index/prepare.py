@@ -82,7 +82,7 @@ def read_all(base: KnowledgeBase, parsing: Parsing, works: Sequence[Work]) -> di
 def parse_all(files: Sequence[File], settings: ParsingSettings) -> list[Document | DocumentError | Skipped]:
     from pipeline.parse.pool import parse_isolated
 
-    return [parse_isolated(file.data, file.suffix, settings, file.parser) for file in files]
+    return parse_isolated(files, settings)
 
 
 def cut_all(documents: Sequence[Document], recipe: Recipe) -> list[Cut | DocumentError]:

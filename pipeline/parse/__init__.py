@@ -3,7 +3,7 @@
 from pipeline.clean import clean_blocks
 from pipeline.enrich import enrich
 from pipeline.parse.dispatch import read
-from pipeline.parse.formats import format_of
+from pipeline.parse.formats import SUFFIXES, format_of
 from schemas.document import Document
 from schemas.errors import DocumentError
 from schemas.settings import Parser, ParsingSettings
@@ -14,7 +14,7 @@ VERSION: int = 2
 
 def supported(suffix: str, head: bytes) -> bool:
     """Whether a file is worth reading, from its extension and its first 4 KB."""
-    return format_of(suffix, head) is not None
+    return suffix.lower() in SUFFIXES or format_of(suffix, head) is not None
 
 
 def parse_document(data: bytes, suffix: str, settings: ParsingSettings, parser: Parser = "auto") -> Document:

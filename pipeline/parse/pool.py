@@ -1,5 +1,6 @@
 """Parses in worker processes, so that a file that hangs, crashes or eats memory fails alone."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import resource
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
@@ -20,6 +22,8 @@ from schemas.errors import DocumentError, RaglineError, Skipped
 from schemas.settings import Parser, ParsingSettings
 
 Outcome = Document | DocumentError | Skipped
+_Files = Sequence[tuple[bytes, str, Parser]]  # Bytes, suffix and parser.
+_GROUP_BYTES = 64 * 1024  # A trip to the worker takes longer than parsing a small file.
 
 
 class _Lane:
@@ -30,20 +34,22 @@ class _Lane:
         self._pool: ProcessPoolExecutor | None = None
         self._process: BaseProcess | None = None
 
-    def parse(self, data: bytes, suffix: str, settings: ParsingSettings, parser: Parser) -> Outcome:
+    def parse(self, files: _Files, settings: ParsingSettings) -> list[Outcome]:
         if not (self._pool and self._process and self._process.is_alive()):
             self._start()
         pool, process = self._pool, self._process
         assert pool and process
         try:
-            outcome, peak_mb = pool.submit(_parse, data, suffix, settings, parser).result()
+            outcomes, peak_mb = pool.submit(_parse_all, files, settings).result()
         except BrokenExecutor:
             _kill(process)
             self.close()
-            return _cause_of_death(process.exitcode, settings)
+            if len(files) > 1:  # One by one, to find the file that did it.
+                return [outcome for file in files for outcome in self.parse([file], settings)]
+            return [_cause_of_death(process.exitcode, settings)]
         if peak_mb > settings.max_memory_mb / 4:  # Native libraries do not give memory back.
             self.close()
-        return outcome
+        return outcomes
 
     def close(self) -> None:
         pool, process, self._pool, self._process = self._pool, self._process, None, None
@@ -73,12 +79,19 @@ for _lane in _LANES:
     _idle.put(_lane)
 
 
-def parse_isolated(data: bytes, suffix: str, settings: ParsingSettings, parser: Parser) -> Outcome:
-    lane = _idle.get()
-    try:
-        return lane.parse(data, suffix, settings, parser)
-    finally:
-        _idle.put(lane)
+def parse_isolated(files: _Files, settings: ParsingSettings) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    start = size = 0
+    for end, (data, _, _) in enumerate(files, 1):
+        size += len(data)
+        if end == len(files) or size + len(files[end][0]) > _GROUP_BYTES:
+            lane = _idle.get()
+            try:
+                outcomes += lane.parse(files[start:end], settings)
+            finally:
+                _idle.put(lane)
+            start, size = end, 0
+    return outcomes
 
 
 def close() -> None:
@@ -119,6 +132,7 @@ def _out_of_memory(settings: ParsingSettings) -> str:
 def _set_up() -> int:
     os.setsid()  # Ctrl-C is the parent's business.
     logging.disable()
+    gc.set_threshold(50_000)
     for stream in (1, 2):  # What native parsers print would mix with the command's output.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
@@ -132,25 +146,28 @@ def _set_up() -> int:
     return os.getpid()
 
 
-def _parse(data: bytes, suffix: str, settings: ParsingSettings, parser: Parser) -> tuple[Outcome, float]:
+def _parse_all(files: _Files, settings: ParsingSettings) -> tuple[list[Outcome], float]:
     with suppress(ValueError):  # Above the hard limit, or on macOS, which has no such limit.
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (settings.max_memory_mb * 2**20, hard))
-    clock.start(settings.timeout_seconds)
     before = _peak_mb()
-    outcome: Outcome
+    outcomes = [_parse(*file, settings) for file in files]
+    # Linux starts a child's peak at its parent's, so only a peak that these files have raised is our own.
+    return outcomes, _peak_mb() if _peak_mb() > before else 0
+
+
+def _parse(data: bytes, suffix: str, parser: Parser, settings: ParsingSettings) -> Outcome:
+    clock.start(settings.timeout_seconds)
     try:
-        outcome = parse.parse_document(data, suffix, settings, parser)
+        return parse.parse_document(data, suffix, settings, parser)
     except (DocumentError, Skipped) as error:
-        outcome = error
+        return error
     except MemoryError:
-        outcome = DocumentError("parse", _out_of_memory(settings))
+        return DocumentError("parse", _out_of_memory(settings))
     except Exception as error:
-        outcome = DocumentError("parse", f"the parser failed: {type(error).__name__}: {error}")
+        return DocumentError("parse", f"the parser failed: {type(error).__name__}: {error}")
     finally:
         clock.start(0)
-    # Linux starts a child's peak at its parent's, so only a peak that this file has raised is our own.
-    return outcome, _peak_mb() if _peak_mb() > before else 0
 
 
 def _peak_mb() -> float:

@@ -1,21 +1,30 @@
 """What OCR this machine can do. Cheap to import and to ask."""
 
+import os
 import shutil
 import subprocess
+import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 from schemas.settings import ParsingSettings
 
 DEFAULT_LANGUAGES = ("eng", "vie")
+_FRESH_SECONDS = 30  # A server notices a new language this soon.
 
 
 def languages(settings: ParsingSettings) -> str:
     """The wanted languages that are installed, as "eng+vie". Empty if there is no OCR."""
     wanted = DEFAULT_LANGUAGES if settings.ocr_languages is None else settings.ocr_languages
-    if not wanted or not shutil.which("tesseract"):
+    if not wanted or not (program := shutil.which("tesseract")):
         return ""
-    installed = subprocess.run(["tesseract", "--list-langs"], capture_output=True, text=True).stdout.split()
+    installed = _installed(program, os.environ.get("TESSDATA_PREFIX"), time.monotonic() // _FRESH_SECONDS)
     return "+".join(language for language in wanted if language in installed)
+
+
+@lru_cache(1)
+def _installed(program: str, *_: object) -> list[str]:
+    return subprocess.run([program, "--list-langs"], capture_output=True, text=True).stdout.split()
 
 
 def remedy(settings: ParsingSettings, needed: Sequence[str] = ()) -> str:

@@ -27,6 +27,7 @@ app.add_typer(scheduling.commands)
 
 def main() -> None:
     gc.set_threshold(50_000)  # Imports and batches make many objects, and few cycles.
+    sys.setswitchinterval(0.001)  # A thread that is back from the disk or the model waits this long to go on.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if any("\ud800" <= letter <= "\udfff" for argument in sys.argv[1:] for letter in argument):
         typer.echo("An argument is not valid UTF-8. Check the terminal's encoding.", err=True)

@@ -85,7 +85,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _warm(base: KnowledgeBase) -> None:
-    pool.parse_isolated(b"# Warm\n\nThe parser is ready.", ".md", base.config.parsing, "auto")
+    pool.parse_isolated([(b"# Warm\n\nThe parser is ready.", ".md", "auto")], base.config.parsing)
     try:
         dense.count_tokens(ensure_live(base).recipe.embedding, ["warm"])
         search(base, SearchRequest(query="warm"), Reader())

@@ -76,6 +76,6 @@ def test_the_worker_of_a_large_parent_is_kept():
     pool.close()
     workers = []
     for _ in range(2):
-        assert pool.parse_isolated(b"words", ".txt", settings, "auto").markdown == "words"
+        assert pool.parse_isolated([(b"words", ".txt", "auto")], settings)[0].markdown == "words"
         workers.append(multiprocessing.active_children())
     assert ballast and workers[0] == workers[1] != []

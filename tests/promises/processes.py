@@ -59,14 +59,15 @@ def _main(pipe, arguments, delay):
         pipe.send(stage)
         return work(*args, **kwargs)
 
-    def parse_here(data, suffix, settings, parser):  # A worker would spend the run on its imports.
+    def parse_here(settings, data, suffix, parser):  # A worker would spend the run on its imports.
         try:
             return parse.parse_document(data, suffix, settings, parser)
         except (DocumentError, Skipped) as error:
             return error
 
     FakeModel().install().before_embedding = lambda texts: time.sleep(delay)
-    Executor.run, pool.parse_isolated = run, parse_here
+    Executor.run = run
+    pool.parse_isolated = lambda files, settings: [parse_here(settings, *file) for file in files]
     pipe.send("open")
     start = time.monotonic()
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
