@@ -28,7 +28,7 @@ _OPEN = TaskRunFilter.model_validate({"state": {"type": {"any_": ["SCHEDULED", "
 
 
 @cache
-def _task(stage: str) -> Task[[int, Callable[[], None]], None]:
+def task_for(stage: str) -> Task[[int, Callable[[], object]], object]:
     @task(
         name=stage,
         task_run_name=f"{stage}-{{batch}}",
@@ -38,8 +38,8 @@ def _task(stage: str) -> Task[[int, Callable[[], None]], None]:
         cache_policy=NO_CACHE,
         persist_result=False,
     )
-    def run_stage(batch: int, call: Callable[[], None]) -> None:
-        call()
+    def run_stage(batch: int, call: Callable[[], object]) -> object:
+        return call()
 
     return run_stage
 
@@ -64,13 +64,8 @@ class PrefectExecutor(Executor):
             self._started.update(ids)
             results.append(Executor.run(self, stage, work, *args, **kwargs))
 
-        with self._mutex:
-            if self._closed:
-                raise CancelledError
-            self._batches[stage] += 1
-            batch = self._batches[stage]
         try:
-            _task(stage)(batch, call)
+            task_for(stage)(self._next_batch(stage), call)
         finally:
             self._ended.update(ids)
         return results.pop()
@@ -85,6 +80,13 @@ class PrefectExecutor(Executor):
             if self._settle():
                 return
         logging.getLogger("ragline").warning("Prefect has not recorded the end of every task of this run.")
+
+    def _next_batch(self, stage: str) -> int:
+        with self._mutex:
+            if self._closed:
+                raise CancelledError
+            self._batches[stage] += 1
+            return self._batches[stage]
 
     def _settle(self) -> bool:
         """Waits for the history, which Prefect writes from events, some time after the tasks."""

@@ -31,7 +31,7 @@ from schemas.upkeep import (
     RollbackRequest,
 )
 
-__all__ = ["WARM", "Report", "Request", "execute"]
+__all__ = ["WARM", "Report", "Request", "execute", "uses_dask"]
 
 WARM: ContextVar[KnowledgeBase] = ContextVar("warm")  # A server's own, with its shard open.
 
@@ -45,6 +45,11 @@ _OPERATIONS: dict[type[Request], Callable[[Run, Any], Report]] = {
     GcRequest: gc,
     PurgeRequest: purge,
 }
+
+
+def uses_dask(project: Project, request: Request) -> bool:
+    """The other operations are small as a rule, and must work while the cluster is down."""
+    return bool(project.config.dask.address) and isinstance(request, SyncRequest | RebuildRequest)
 
 
 def execute(project: Project, request: Request, executor: Executor, progress: Progress) -> Report:

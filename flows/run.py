@@ -12,9 +12,10 @@ from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
+from flows.dask_executor import DaskExecutor
 from flows.executor import PrefectExecutor
 from flows.markdown import as_markdown, summary
-from flows.operation import Request, execute
+from flows.operation import Request, execute, uses_dask
 from pipeline.config import load_project
 from pipeline.executor import Progress
 from schemas.errors import RaglineError
@@ -36,7 +37,7 @@ def run_operation(config: str | None, state: str, request: Request) -> State[Any
     logging.getLogger("ragline").addHandler(_TO_RUN_LOG)
     try:
         project = load_project(Path(config) if config else None).model_copy(update={"state": Path(state)})
-        with PrefectExecutor() as executor:
+        with DaskExecutor(project.config) if uses_dask(project, request) else PrefectExecutor() as executor:
             report = execute(project, request, executor, PROGRESS.get(Progress()))
     except (RaglineError, OSError) as error:
         # Prefect pickles an exception that a flow raises to disk, whatever `persist_result` says.

@@ -11,7 +11,7 @@ RUN python -m venv /opt/ragline \
     && pip install --no-cache-dir --no-deps --constraint constraints.txt \
         --index-url "${TORCH_INDEX_URL:?set it to the index of CPU wheels of PyTorch}" torch
 COPY . .
-RUN pip install --no-cache-dir --constraint constraints.txt ".[postgresql,s3]" \
+RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,postgresql,s3]" \
     && python -c "import torch; assert torch.version.cuda is None, 'TORCH_INDEX_URL gave a CUDA build'"
 
 FROM base

@@ -107,6 +107,28 @@ services:
       <<: *health
       test: [CMD-SHELL, "find /state/schedule.alive -mmin -1 | grep -q ."]
 
+  # Whoever reaches these two can run code in them, so they publish no port.
+  dask-scheduler:
+    <<: *image
+    profiles: [dask]
+    command: [dask, scheduler, --port, "8786", --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+    healthcheck: &dask-health
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8787/health')"]
+
+  dask-worker: # It has no documents, no state and no secrets of its own.
+    <<: *image
+    profiles: [dask]
+    command:
+      [dask, worker, "tcp://dask-scheduler:8786", --nthreads, "3", --memory-limit, "0",
+       --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+    cpus: 2
+    deploy: { replicas: 2 }
+    volumes: ["/cache"] # Each has its own.
+    depends_on:
+      dask-scheduler: { condition: service_healthy }
+    healthcheck: *dask-health
+
 volumes:
   cache:
   postgres:

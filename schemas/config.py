@@ -181,6 +181,14 @@ class ScheduleSettings(Frozen):
     port: int = Field(0, ge=0, le=65535, description="Of the local Prefect server. Default: a free one.")
 
 
+class DaskSettings(Frozen):
+    address: str = Field(
+        "",
+        pattern=r"^((tcp|tls)://[^\s/@]+:\d{1,5})?$",
+        description="A Dask scheduler, as tcp://HOST:PORT. Its workers parse, chunk and embed.",
+    )
+
+
 class Config(Frozen):
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
     parsing: ParsingSettings = Field(default_factory=ParsingSettings)
@@ -193,6 +201,7 @@ class Config(Frozen):
     retention: RetentionSettings = Field(default_factory=RetentionSettings)
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
+    dask: DaskSettings = Field(default_factory=DaskSettings)
 
 
 class Project(Frozen):

@@ -43,6 +43,19 @@ def test_the_image_installs_extras_that_exist() -> None:
     assert set(extras.split(",")) <= set(project["optional-dependencies"])
 
 
+def test_the_dask_profile_is_closed_and_shares_no_disk() -> None:
+    scheduler, worker = SERVICES["dask-scheduler"], SERVICES["dask-worker"]
+    for service in (scheduler, worker):
+        assert service["profiles"] == ["dask"] and "--no-dashboard" in service["command"]
+        assert not {"ports", "environment", "env_file"} & set(service)
+        assert not any(":" in volume for volume in service.get("volumes", []))
+    text = (INFRA / "config" / "ragline.toml").read_text()
+    config = Config.model_validate(tomllib.loads(re.sub(r"# (?=\[dask|address)", "", text)))
+    port = scheduler["command"][scheduler["command"].index("--port") + 1]
+    assert config.dask.address == f"tcp://dask-scheduler:{port}" and config.dask.address in worker["command"]
+    assert re.search(r'"\.\[.*\bdask\b', (INFRA / "Dockerfile").read_text())
+
+
 def test_the_alerts_name_real_metrics(tmp_path: Path) -> None:
     with KnowledgeBase(Project(config=Config(), file=None, state=tmp_path)) as base:
         with base.ledger.begin() as db:

@@ -1,0 +1,98 @@
+"""What Prefect and Dask add to a first sync, on the same cores.
+
+python -m benchmarks.tracked FOLDER
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks.measure import RAGLINE, measure, table
+
+HEADER = ["First sync", "Seconds", "Against direct"]
+_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+_QUIET = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+
+
+@contextmanager
+def dask(folder: Path, *arguments: str, env: Mapping[str, str] = {}) -> Iterator[subprocess.Popen[bytes]]:
+    """A scheduler or a worker on loopback, in a new folder of its own. Its log is beside that."""
+    folder.mkdir()
+    with folder.with_suffix(".log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "dask", *arguments, *_LOOPBACK],
+            cwd=folder,
+            env={**os.environ, **_QUIET, "PREFECT_HOME": str(folder / "prefect"), **env},
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"tcp://127.0.0.1:{free.getsockname()[1]}"
+
+
+@contextmanager
+def on_cores(cores: Sequence[int]) -> Iterator[None]:
+    """Processes that start meanwhile inherit them."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def run(docs: Path, direct_seconds: float | None) -> list[list[str]]:
+    from distributed import Client
+
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+        root, address = Path(temporary), free_address()
+
+        def sync(name: str, source: Path, *options: str, scheduler: str = "") -> float:
+            (root / name).mkdir()
+            env = {"PREFECT_API_URL": "", "RAGLINE_DASK__ADDRESS": scheduler}
+            return measure([*RAGLINE, "sync", source.absolute(), *options], root / name, env=env).seconds
+
+        few = root / "few"
+        few.mkdir()
+        (few / "note.md").write_text("# Note\n\nThe first sync on a machine prepares the model.\n")
+        sync("prepare", few)
+        direct = direct_seconds or sync("direct", docs)
+        seconds = {"direct": direct, "with `--prefect`": sync("prefect", docs, "--prefect")}
+
+        cores = sorted(os.sched_getaffinity(0))
+        shares = [share for share in (cores[::2], cores[1::2]) if share]
+        stack.enter_context(dask(root / "scheduler", "scheduler", "--port", address.rpartition(":")[2]))
+        for number, share in enumerate(shares):
+            options = ["--nthreads", str(len(share) + 1), "--memory-limit", "0", "--no-nanny"]
+            with on_cores(share):
+                stack.enter_context(dask(root / f"worker-{number}", "worker", address, *options))
+        with Client(address, timeout=60) as client:  # type: ignore[no-untyped-call]
+            client.wait_for_workers(len(shares), timeout=60)
+        on_dask = f"on Dask, {len(shares)} workers"
+        seconds[f"{on_dask}, just started"] = sync("cold", docs, scheduler=address)
+        seconds[f"{on_dask}, model loaded"] = sync("warm", docs, scheduler=address)
+    return [[name, f"{it:.1f}", f"{it / direct:.2f}x"] for name, it in seconds.items()]
+
+
+def main() -> None:
+    table(HEADER, run(Path(sys.argv[1]), None))
+
+
+if __name__ == "__main__":
+    main()
