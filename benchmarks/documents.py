@@ -1,7 +1,7 @@
 """Chooses the PDFs and Office files that every system is timed on.
 
 A file qualifies if no page of it needs OCR and every system's reader gets at least 200 bytes of text from it.
-So that no file dominates, Ragline's text of it may be a tenth of the budget at most. The four types take
+So that no file dominates, Ragline's text of it may be a quarter of the budget at most. The four types take
 turns, each in the order of its files' SHA-256, until the text reaches the budget.
 """
 
@@ -34,7 +34,7 @@ def choose(folder: Path, budget: int, python: Path | None, failed: list[str]) ->
         if file.suffix in SUFFIXES
     }
     sizes = {file: _text_size(file) for _, file in sorted(by_hash.items())}
-    files = [file for file, size in sizes.items() if _LEAST_BYTES <= size <= budget / 10]
+    files = [file for file, size in sizes.items() if _LEAST_BYTES <= size <= budget / 4]
     for peer in PEERS:
         if python:
             with attempt(f"{peer}'s readers", failed):
