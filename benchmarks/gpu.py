@@ -21,7 +21,8 @@ from pipeline.embed import dense, machine
 
 def main() -> None:
     if not torch.cuda.is_available():
-        return print("There is no GPU here.")
+        print("There is no GPU here.")
+        return
     settings = load_project().config.embedding
     version, rows, vectors = dense.resolve(settings), [], []
     for runtime in ("sentence-transformers", "auto"):
