@@ -1,5 +1,6 @@
 """Qdrant Edge: Qdrant's engine in our process, with a folder for each generation."""
 
+import logging
 import shutil
 import threading
 import time
@@ -10,8 +11,9 @@ from typing import Any
 
 import qdrant_edge as edge
 
-from pipeline.locks import FairLock, locked
-from pipeline.store import Condition, Found, Point, Query, Where, check_points, native_id
+from pipeline.locks import FairLock
+from pipeline.store import Found, Point, Query, check_points, edge_files, edge_wire, native_id
+from pipeline.store.edge_upkeep import Upkeep, due, read_tally, write_tally
 from schemas.errors import RaglineError, Unopenable
 from schemas.ledger import Mark
 from schemas.payload import BM25, DENSE, INDEXED_FIELDS
@@ -20,6 +22,7 @@ from schemas.recipe import EmbeddingVersion
 _PAGE = 500
 _SPARE_BYTES = 64 * 2**20
 _BYTES_A_POINT = 50_000
+_ROUNDS = 3
 
 
 class EdgeStore:
@@ -31,40 +34,48 @@ class EdgeStore:
         self._lock = FairLock(folder)
         self._mutex = threading.RLock()
         self._shard: edge.EdgeShard | None = None
+        self._holds = 0
+        self._upkeep = Upkeep(folder)
 
     @property
     def location(self) -> str:
         return str(self._folder)
 
     def exists(self) -> bool:
-        return (self._folder / "edge_config.json").exists()
+        config = self._folder / edge_files.CONFIG
+        if config.exists():
+            return True
+        if not self._folder.parent.exists():
+            return False
+        with self._held():  # An upkeep may be between its two renames, or have died there.
+            self._upkeep.recover()
+            return config.exists()
 
     def create(self, mark: Mark) -> None:
-        self._replace(())
+        with self._without_upkeep():
+            self._replace(())
 
     def upsert(self, points: Sequence[Point]) -> None:
         check_points(points, self._embedding.dimension)
         for start in range(0, len(points), _PAGE):
-            page = [
-                edge.Point(point.id, {DENSE: point.dense, BM25: _sparse(point.bm25)}, point.payload)
-                for point in points[start : start + _PAGE]
-            ]
+            page = points[start : start + _PAGE]
             self._check_room(len(page))
-            self._update(edge.UpdateOperation.upsert_points(page))
+            operation = edge.UpdateOperation.upsert_points(list(map(edge_wire.to_edge, page)))
+            self._update(operation, [point.id for point in page])
 
     def delete(self, ids: Sequence[str]) -> None:
         if ids:
             self._check_room(0)
-            self._update(edge.UpdateOperation.delete_points([native_id(id) for id in ids]))
+            self._update(edge.UpdateOperation.delete_points([native_id(id) for id in ids]), ids)
 
     def search(self, queries: Sequence[Query]) -> list[list[Found]]:
         with self._open() as shard:
-            answers = [shard.query(_request(query)) for query in queries]
+            answers = [shard.query(edge_wire.request(query)) for query in queries]
         return [[Found(str(hit.id), hit.score, hit.payload or {}) for hit in hits] for hits in answers]
 
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         records, after = self._records(start and native_id(start))
-        return [_point(record) for record in records], None if after is None else str(after)
+        return list(map(edge_wire.from_edge, records)), None if after is None else str(after)
 
     # A shard lives beside its ledger, and the ledger's live row is its alias.
 
@@ -81,7 +92,31 @@ class EdgeStore:
         pass
 
     def optimise(self) -> None:
-        pass
+        """Optimises a copy and swaps it in, if enough has changed. Otherwise the shard stays closed."""
+        if not self.exists():
+            return
+        if not read_tally(self._folder):
+            with self._open():  # Which counts its points.
+                pass
+        if not due(self._folder) and not self._upkeep.folder.exists():
+            return
+        with self._upkeep.claim() as claim:
+            if claim is None:
+                return
+            self._clear_upkeep()
+            try:
+                if due(self._folder) and self._room_for_copies():
+                    self._optimise_aside(claim)
+            except (OSError, RaglineError) as error:
+                if self._upkeep.journal.exists():  # Else it was called off.
+                    logging.getLogger("ragline").warning(
+                        "%s was not optimised, and serves as it is: %s", self._folder, error
+                    )
+                    with self._held():  # So that not every sync pays for the same failure.
+                        if tally := read_tally(self._folder):
+                            write_tally(self._folder, tally[0], 0)
+            finally:
+                self._clear_upkeep()
 
     def scrub(self) -> None:
         """Deleted points stay in a shard's segments and log, so the others move to a new one."""
@@ -90,16 +125,17 @@ class EdgeStore:
             start = None
             while True:
                 records, start = self._records(start)
-                yield [edge.Point(record.id, record.vector or {}, record.payload) for record in records]
+                yield edge_wire.copies(records)
                 if start is None:
                     return
 
-        self._replace(pages())
+        with self._without_upkeep():
+            self._replace(pages())
 
     def drop(self) -> None:
-        with self._alone():
-            self._remove(self._folder.with_suffix(".new"))
-            self._remove(self._folder)
+        with self._without_upkeep(), self._alone():
+            for folder in (self._folder.with_suffix(".new"), self._folder.with_suffix(".old"), self._folder):
+                edge_files.remove(folder)
 
     def close(self) -> None:
         with self._mutex:
@@ -109,7 +145,65 @@ class EdgeStore:
                     with self._explained():
                         shard.close()
                 finally:
-                    self._lock.release()
+                    if not self._holds:
+                        self._lock.release()
+
+    def _room_for_copies(self) -> bool:
+        """For the copy, and for the segments that the optimiser builds before it deletes the old ones."""
+        needed = 3 * edge_files.used_bytes(self._folder) + 2 * _SPARE_BYTES
+        return shutil.disk_usage(self._folder.parent).free >= needed
+
+    def _optimise_aside(self, claim: int) -> None:
+        upkeep = self._upkeep
+        with self._held():
+            since = upkeep.begin()
+        edge_files.mirror(self._folder, upkeep.copy)
+        with self._held():  # Every write was flushed, so the files of an open shard are whole too.
+            edge_files.mirror(self._folder, upkeep.copy, since)
+        upkeep.optimise_copy(self._embedding.dimension, claim)
+        write_tally(upkeep.copy, _points(upkeep.copy), 0)
+        offset = 0
+        for _ in range(_ROUNDS):  # Each leaves less for the last, which keeps everyone waiting.
+            offset = self._carry_over(offset)
+        with self._held():
+            self._carry_over(offset)
+            if _points(upkeep.copy) != _points(self._folder):
+                raise RaglineError("its copy has another number of points")
+            self.close()
+            upkeep.swap()
+
+    def _carry_over(self, offset: int) -> int:
+        """Brings the journal's points up to date in the copy, from an offset to the one returned."""
+        with self._held():
+            ids, offset = self._upkeep.noted(offset)
+        if ids:
+            with self._explained(), closing(edge.EdgeShard.load(str(self._upkeep.copy))) as copy:
+                for start in range(0, len(ids), _PAGE):
+                    page = ids[start : start + _PAGE]
+                    self._check_room(len(page))
+                    with self._open() as shard:
+                        records = shard.retrieve(list(map(native_id, page)), True, True)
+                    copy.update(edge.UpdateOperation.delete_points(list(map(native_id, page))))
+                    if records:
+                        copy.update(edge.UpdateOperation.upsert_points(edge_wire.copies(records)))
+                copy.flush()
+                _count(self._upkeep.copy, copy, len(ids))
+        return offset
+
+    def _clear_upkeep(self) -> None:
+        if self._upkeep.folder.exists():
+            with self._held():
+                self._upkeep.recover()
+                self._upkeep.journal.unlink(missing_ok=True)
+            shutil.rmtree(self._upkeep.folder)
+
+    @contextmanager
+    def _without_upkeep(self) -> Iterator[None]:
+        """Calls off one that is under way, removes its copy, and lets no other begin."""
+        self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with self._upkeep.claim(insist=True):
+            self._clear_upkeep()
+            yield
 
     def _records(self, start: Any) -> tuple[list[edge.Record], Any]:
         with self._open() as shard:
@@ -118,8 +212,7 @@ class EdgeStore:
     def _replace(self, pages: Iterable[list[edge.Point]]) -> None:
         """Builds the shard aside, so that a crash leaves none or a whole one."""
         aside = self._folder.with_suffix(".new")
-        self._remove(aside)
-        self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        edge_files.remove(aside)
         self._check_room(0)
         aside.mkdir()
         config = edge.EdgeConfig(
@@ -135,55 +228,58 @@ class EdgeStore:
                 self._check_room(len(page))
                 shard.update(edge.UpdateOperation.upsert_points(page))
             shard.flush()
-        self._remove(old := self._folder.with_suffix(".old"))
+            _count(aside, shard, 0)
+        edge_files.remove(old := self._folder.with_suffix(".old"))
         with self._alone():
             if self._folder.exists():
                 self._folder.rename(old)
             aside.rename(self._folder)
-        self._remove(old)
+        edge_files.remove(old)
+
+    def _update(self, operation: edge.UpdateOperation, ids: Sequence[str]) -> None:
+        with self._open() as shard:
+            self._upkeep.note(ids)
+            shard.update(operation)
+            shard.flush()
+            _count(self._folder, shard, len(ids))
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        """Keeps others out. The lock is ours while we are in here or the shard is open."""
+        with self._mutex:
+            if not self._holds:
+                if self._shard and self._lock.wanted():
+                    self.close()
+                if not self._shard:
+                    self._lock.acquire()
+            self._holds += 1
+            try:
+                yield
+            finally:
+                self._holds -= 1
+                if not self._holds and not self._shard:
+                    self._lock.release()
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        with self._mutex:
+        with self._held():
             self.close()
-            with locked(self._folder):
-                yield
-
-    @staticmethod
-    def _remove(folder: Path) -> None:
-        (folder / "edge_config.json").unlink(missing_ok=True)  # From here on, it does not exist.
-        if folder.exists():
-            shutil.rmtree(folder)
-
-    def _update(self, operation: edge.UpdateOperation) -> None:
-        with self._open() as shard:
-            shard.update(operation)
-            shard.flush()
+            yield
 
     @contextmanager
     def _open(self) -> Iterator[edge.EdgeShard]:
-        with self._mutex:
-            if self._shard and self._lock.wanted():
-                self.close()
+        with self._held(), self._explained():
             if not self._shard:
-                self._shard = self._load()
+                if not self.exists():
+                    raise Unopenable(
+                        f"The index {self._folder} is gone. To restore it from the ledger: ragline sync"
+                    )
+                self._check_room(0)
+                self._shard = edge.EdgeShard.load(str(self._folder))
                 threading.Thread(target=self._give_way, args=[self._shard], daemon=True).start()
-            with self._explained():
-                yield self._shard
-
-    def _load(self) -> edge.EdgeShard:
-        self._lock.acquire()
-        try:
-            if not self.exists():
-                raise Unopenable(
-                    f"The index {self._folder} is gone. To restore it from the ledger: ragline sync"
-                )
-            self._check_room(0)
-            with self._explained():
-                return edge.EdgeShard.load(str(self._folder))
-        except BaseException:
-            self._lock.release()
-            raise
+                if not read_tally(self._folder):
+                    _count(self._folder, self._shard, 0)
+            yield self._shard
 
     def _give_way(self, shard: edge.EdgeShard) -> None:
         while self._shard is shard:
@@ -215,34 +311,11 @@ class EdgeStore:
             ) from error
 
 
-def _sparse(vector: dict[int, float]) -> edge.SparseVector:
-    return edge.SparseVector(list(vector), list(vector.values()))
+def _points(folder: Path) -> int:
+    return (read_tally(folder) or (0, 0))[0]
 
 
-def _filter(where: Where) -> edge.Filter:
-    def conditions(some: Sequence[Condition]) -> list[Any]:
-        return [edge.FieldCondition(key, match=edge.MatchAny(list(values))) for key, values in some]
-
-    periods = [edge.FieldCondition(key, range=edge.RangeDateTime(gte=a, lt=b)) for key, a, b in where.periods]
-    ids = [] if where.ids is None else [edge.HasIdCondition(set(where.ids))]
-    return edge.Filter(must=[*conditions(where.must), *periods, *ids], must_not=conditions(where.must_not))
-
-
-def _request(query: Query) -> edge.QueryRequest:
-    params, nearest = None, None
-    if isinstance(query.vector, dict):
-        # Without a corpus, the IDF still counts deleted points.
-        params = edge.SearchParams(idf=edge.IdfParams(_filter(query.corpus)))
-        nearest = edge.Query.Nearest(_sparse(query.vector), using=BM25)
-    elif query.vector:
-        nearest = edge.Query.Nearest(query.vector, using=DENSE)
-    return edge.QueryRequest(
-        query.limit, query=nearest, filter=_filter(query.where), params=params, with_payload=True
-    )
-
-
-def _point(record: edge.Record) -> Point:
-    vectors: Any = record.vector or {}
-    sparse = vectors.get(BM25)
-    bm25 = dict(zip(sparse.indices, sparse.values, strict=True)) if sparse else {}
-    return Point(str(record.id), vectors.get(DENSE, []), bm25, record.payload or {})
+def _count(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
+    """In a shard that has no tally, every point counts as a change."""
+    points, tally = shard.info().points_count, read_tally(folder)
+    write_tally(folder, points, tally[1] + changes if tally else points)

@@ -1,0 +1,74 @@
+"""A shard's folder as plain files, most of which are sparse."""
+
+import errno
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+CONFIG = "edge_config.json"
+_BLOCK = 2**20
+
+
+def remove(folder: Path) -> None:
+    (folder / CONFIG).unlink(missing_ok=True)  # From here on, it does not exist.
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
+def used_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            total += path.stat().st_blocks * 512
+    return total
+
+
+def mirror(source: Path, target: Path, since: float = 0) -> None:
+    """Copies the files that the target lacks or that changed since then. Exact only if nobody writes."""
+    target.mkdir(exist_ok=True)
+    names = set(os.listdir(source))
+    for gone in [path for path in target.iterdir() if path.name not in names]:
+        shutil.rmtree(gone) if gone.is_dir() else gone.unlink()
+    for name in names:
+        old, new = source / name, target / name
+        with suppress(FileNotFoundError):
+            if old.is_dir():
+                mirror(old, new, since)
+            # The log is mapped, so its times may lag, and a short one would repeat operation numbers.
+            elif not new.exists() or name.startswith("open-") or old.stat().st_ctime >= since:
+                _copy(old, new)
+
+
+def make_durable(folder: Path) -> None:
+    for path in [*folder.rglob("*"), folder]:
+        sync(path)
+
+
+def sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Leaves holes where the source has holes or blocks of zeros."""
+    with source.open("rb", buffering=0) as old, target.open("wb") as new:
+        size, at = os.fstat(old.fileno()).st_size, 0
+        while at < size:
+            try:
+                at = old.seek(at, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:  # Which means that only a hole is left.
+                    raise
+                break
+            end = old.seek(at, os.SEEK_HOLE)
+            if not (block := os.pread(old.fileno(), min(end - at, _BLOCK), at)):
+                break
+            if block != bytes(len(block)):
+                new.seek(at)
+                new.write(block)
+            at += len(block)
+        new.truncate(size)
