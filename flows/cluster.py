@@ -37,7 +37,8 @@ class Cluster:
         self._address = address
         context = get_settings_context()
         self._settings: dict[str, Any] = {"profile": Profile(name="ragline"), "settings": context.settings}
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its failures are raised as well.
+        for name in ("distributed", "distributed.client"):  # They print tracebacks for what is raised too.
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})  # Files travel in tasks.
         try:
             self._client = cast(Any, PrefectDaskClient)(address, timeout=_CONNECT, set_as_default=False)
