@@ -1,40 +1,83 @@
-"""Makes local attention skip the scores that its mask would discard. The result is the same."""
+"""Makes attention skip the scores and the masks that change nothing. The result is the same."""
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import helper
 
-from pipeline.embed.graph import Editor
+from pipeline.embed.graph import Editor, attributes, ints
 
 _BLOCKS = 5
+_TOKENS = ints(-2)  # The axis, with or without one for heads.
 
 
-def in_blocks(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+def without_waste(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+    if node.op_type == "Slice":
+        return _first_query(edit, node)
+    if not _is_masked_attention(node):
+        return None
+    if _allows_all(edit, node.input[3]):
+        return [edit.copy(node, {3: ""})]
+    reach = _reach(edit, node.input[3])
+    return None if reach is None else [_in_blocks(edit, node, reach)]
+
+
+def _is_masked_attention(node: onnx.NodeProto) -> bool:
+    plain = node.op_type == "Attention" and len(node.input) == 4 and len(node.output) == 1
+    return plain and not attributes(node).get("is_causal")
+
+
+def _first_query(edit: Editor, cut: onnx.NodeProto) -> list[str] | None:
+    """Where only the first token's result is kept, attend from that token alone."""
+    node = edit.producer(cut.input[0])
+    bounds = [np.asarray(edit.constant(name)).tolist() for name in cut.input[1:4]]
+    if bounds != [[0], [1], [1]] or not _is_masked_attention(node) or "q_num_heads" not in attributes(node):
+        return None
+
+    def first(name: str) -> str:
+        return edit.add("Slice", name, ints(0), ints(1), _TOKENS)
+
+    layer = edit.producer(node.input[0])
+    linear = layer.op_type == "MatMulIntegerToFloat"
+    query = edit.copy(layer, {0: first(layer.input[0])}) if linear else first(node.input[0])
+    return [edit.copy(node, {0: query, 3: first(node.input[3])})]
+
+
+def _in_blocks(edit: Editor, node: onnx.NodeProto, reach: int) -> str:
     """Attend from each block of queries to the keys within its reach only."""
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if len(node.input) != 4 or attributes.get("is_causal") or attributes.get("q_num_heads"):
-        return None
     query, key, value, mask = node.input
-    if (reach := _reach(edit, mask)) is None:
-        return None
-    add, tokens = edit.add, _ints(2)
+    add = edit.add
     length = add("Shape", "ids", start=1)
-    size = add("Div", add("Add", length, _ints(_BLOCKS - 1)), _ints(_BLOCKS))
+    size = add("Div", add("Add", length, ints(_BLOCKS - 1)), ints(_BLOCKS))
     blocks = []
     for i in range(_BLOCKS):
         # No block may be empty: in a very short text the last ones repeat a token, which is cut off below.
-        start = add("Min", add("Mul", size, _ints(i)), add("Sub", length, _ints(1)))
+        start = add("Min", add("Mul", size, ints(i)), add("Sub", length, ints(1)))
         end = add("Add", start, size)
-        first, last = add("Max", add("Sub", start, _ints(reach)), _ints(0)), add("Add", end, _ints(reach))
+        first, last = add("Max", add("Sub", start, ints(reach)), ints(0)), add("Add", end, ints(reach))
         corners = add("Concat", start, first, axis=0), add("Concat", end, last, axis=0)
-        near = [add("Slice", whole, first, last, tokens) for whole in (key, value)]
-        queries, allowed = (
-            add("Slice", query, start, end, tokens),
-            add("Slice", mask, *corners, _ints(-2, -1)),
-        )
-        blocks.append(add("Attention", queries, *near, allowed, **attributes))
-    return [add("Slice", add("Concat", *blocks, axis=2), _ints(0), length, tokens)]
+        near = [add("Slice", whole, first, last, _TOKENS) for whole in (key, value)]
+        queries = add("Slice", query, start, end, _TOKENS)
+        # Attention would turn booleans into these numbers on each call. This way the layers share them.
+        allowed = add("Slice", mask, *corners, ints(-2, -1))
+        penalty = add("Where", allowed, np.array(0, np.float32), np.array(np.finfo(np.float32).min))
+        blocks.append(add("Attention", queries, *near, penalty, **attributes(node)))
+    return add("Slice", add("Concat", *blocks, axis=-2), ints(0), length, _TOKENS)
+
+
+def _allows_all(edit: Editor, mask: str) -> bool:
+    """Whether a mask is `position >= 0`, which transformers writes for an unpadded text."""
+    node = _before_broadcast(edit, mask)
+    if node.op_type != "GreaterOrEqual":
+        return False
+    positions = _before_broadcast(edit, node.input[0])
+    if positions.op_type != "Range":
+        return False
+    least, start, step = map(edit.constant, (node.input[1], positions.input[0], positions.input[2]))
+    return [np.asarray(value).tolist() for value in (least, start, step)] == [0, 0, 1]
+
+
+def _before_broadcast(edit: Editor, name: str) -> onnx.NodeProto:
+    node = edit.producer(name)
+    return _before_broadcast(edit, node.input[0]) if node.op_type in ("Expand", "Unsqueeze") else node
 
 
 def _reach(edit: Editor, mask: str) -> int | None:
@@ -46,7 +89,3 @@ def _reach(edit: Editor, mask: str) -> int | None:
         limit = edit.constant(node.input[1])
         return None if limit is None else int(limit.max())
     return None
-
-
-def _ints(*values: int) -> NDArray[np.int64]:
-    return np.array(values, np.int64)

@@ -43,10 +43,12 @@ def export(model: Any, samples: list[list[int]]) -> tuple[onnx.ModelProto, dict[
 
 
 def _skip_discarded_tokens(whole: _OneText) -> None:
-    """CLS pooling reads the first token only, so the last feed-forward block needs no other."""
-    blocks = [module for name, module in whole.named_modules() if name.endswith((".mlp", ".intermediate"))]
-    if blocks and any(getattr(step, "pooling_mode", None) == "cls" for step in whole.steps):
-        blocks[-1].register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1], *inputs[1:]))
+    """CLS pooling reads the first token only, so nothing after the last attention needs another."""
+    if not any(getattr(step, "pooling_mode", None) == "cls" for step in whole.steps):
+        return
+    for names in ((".attn.Wo", ".attention.output.dense"), (".mlp", ".intermediate")):
+        if blocks := [module for name, module in whole.named_modules() if name.endswith(names)]:
+            blocks[-1].register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1], *inputs[1:]))
 
 
 def _halve_token_table(whole: _OneText) -> None:

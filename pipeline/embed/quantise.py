@@ -1,6 +1,8 @@
 """Rewrites an exported graph's weights into a faster form."""
 
 import ast
+import functools
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from pipeline.embed import attention
-from pipeline.embed.graph import Editor
+from pipeline.embed import attention, fold, layout
+from pipeline.embed.graph import Editor, ints
 from pipeline.embed.vectors import Vectors
 
 FORMS = ("int8", "uint8", "fp32")  # Fastest first.
@@ -20,49 +22,67 @@ def save(exported: onnx.ModelProto, peaks: dict[str, Vectors], form: str, path: 
     model = onnx.ModelProto()
     model.CopyFrom(exported)
     if form != "fp32":
-        edit = Editor(model.graph)
-        edit.rewrite(lambda node: _replace(edit, peaks, form, node))
+        graph = model.graph
+        Editor(graph, "layout").rewrite(layout.without_copies)
+        _to_integers(graph, peaks, form)
+        Editor(graph, "fold").rewrite(fold.into_constants)
+        Editor(graph, "attention").rewrite(attention.without_waste)
     if not any(opset.domain == "com.microsoft" for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     path.with_name("weights").unlink(missing_ok=True)  # onnx would append to it.
     onnx.save(model, path, save_as_external_data=True, location="weights")
 
 
-def _replace(edit: Editor, peaks: dict[str, Vectors], form: str, node: onnx.NodeProto) -> list[str] | None:
-    if node.op_type == "Attention":
-        return attention.in_blocks(edit, node)
-    if node.op_type == "MatMul":
-        return _linear(edit, peaks, form, node, parts=1)
-    if (
-        node.op_type == "Split"
-        and len(node.input) == 1
-        and helper.get_node_attr_value(node, "axis") in (-1, 2)
-    ):
-        # A gated layer: two products cost less than copying the halves of one.
-        return _linear(edit, peaks, form, edit.producer(node.input[0]), parts=len(node.output))
-    return None
+def _to_integers(graph: onnx.GraphProto, peaks: dict[str, Vectors], form: str) -> None:
+    """The products that stand for parts of one layer quantise their input once."""
+    editor = Editor(graph, "integer")
+    parts: dict[tuple[str, str], list[Vectors]] = defaultdict(list)
+    for node in graph.node:
+        if (weight := _weight(editor, node)) is not None and _layer(node) in peaks:
+            parts[_layer(node), node.input[0]].append(weight)
+
+    @functools.cache
+    def quantised(layer: str, name: str) -> tuple[Vectors, list[str], str | None]:
+        return _quantise_input(editor, name, peaks[layer], np.hstack(parts[layer, name]))
+
+    def replace(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+        if node.op_type == "Add":  # A bias, which the product can add as it writes its output.
+            bias, node = edit.constant(node.input[1]), edit.producer(node.input[0])
+            if bias is None:
+                return None
+        else:
+            bias = None
+        if (weight := _weight(edit, node)) is None or _layer(node) not in peaks:
+            return None
+        smoothing, (x, x_scale, x_zero), size = quantised(_layer(node), node.input[0])
+        if bias is not None and (size or bias.shape != weight.shape[1:]):
+            return None
+        integers, scale, zero = integer_weights(weight * smoothing[:, None], form)
+        inputs = (x, integers, x_scale, scale, x_zero, zero, "" if bias is None else bias)
+        product = edit.add("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
+        return [edit.add("Mul", product, size) if size else product]
+
+    editor.rewrite(replace)
 
 
-def _linear(
-    edit: Editor, peaks: dict[str, Vectors], form: str, node: onnx.NodeProto, parts: int
-) -> list[str] | None:
-    """A linear layer in integers, with its output channels in `parts` equal values."""
-    weight = edit.constant(node.input[1]) if node.op_type == "MatMul" else None
-    if weight is None or _layer(node) not in peaks:
-        return None
+def _weight(edit: Editor, node: onnx.NodeProto) -> Vectors | None:
+    return edit.constant(node.input[1]) if node.op_type == "MatMul" else None
+
+
+def _quantise_input(
+    edit: Editor, name: str, peak: Vectors, weight: Vectors
+) -> tuple[Vectors, list[str], str | None]:
+    """What each channel was divided by; the integers, scale and zero point; what each token was, if any."""
     add = edit.add
     # SmoothQuant: move half of each input channel's outliers into the weights, which have room.
-    smoothing = np.sqrt(peaks[_layer(node)].clip(1e-5) / np.abs(weight).max(axis=1).clip(1e-5))
-    x, size = add("Mul", node.input[0], 1 / smoothing), None
+    smoothing = np.sqrt(peak.clip(1e-5) / np.abs(weight).max(axis=1).clip(1e-5))
+    x, size = add("Mul", name, 1 / smoothing), None
     if weight.shape[0] > weight.shape[1]:
         # Before a layer that narrows, a few tokens dwarf the rest: give each token its own scale.
-        size = add("Add", add("ReduceMax", add("Abs", x), np.array([-1])), np.array(1e-12, np.float32))
+        most, least = add("ReduceMax", x, ints(-1)), add("ReduceMin", x, ints(-1))
+        size = add("Max", most, add("Neg", least), np.array(1e-12, np.float32))
         x = add("Mul", x, add("Reciprocal", size))
-    products = [
-        add("DynamicQuantizeMatMul", x, *integer_weights(part, form), domain="com.microsoft")
-        for part in np.split(weight * smoothing[:, None], parts, axis=1)
-    ]
-    return [add("Mul", product, size) for product in products] if size else products
+    return smoothing, edit.add_with_outputs(3, "DynamicQuantizeLinear", x), size
 
 
 def _layer(node: onnx.NodeProto) -> str:

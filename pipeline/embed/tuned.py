@@ -30,7 +30,10 @@ def open_session(graph: Path, optimise_into: Path | None = None) -> onnxruntime.
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
     else:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+    # The CPU's SkipLayerNormalization takes six times as long as the two operators that it stands for.
+    return onnxruntime.InferenceSession(
+        str(graph), options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+    )
 
 
 class TunedEmbedder:
