@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from pipeline.base import KnowledgeBase
+from pipeline.index.generations import require_live
 from pipeline.index.sync import obstacle
 from pipeline.ledger import jobs
 from schemas.errors import PassingError, RaglineError
@@ -25,6 +26,7 @@ class Worker:
         self._base = base
         self._update = update
         self._stopping = threading.Event()
+        self._written = threading.Event()
         self._wakes = {bulk: threading.Event() for bulk in (False, True)}
         self._leased: dict[bool, list[Job]] = {False: [], True: []}
         self._threads = [
@@ -103,12 +105,21 @@ class Worker:
         while not self._stopping.is_set():
             self._wakes[bulk].clear()
             try:
-                busy = self.step(bulk)
-            except RaglineError as error:
+                if busy := self.step(bulk):
+                    self._written.set()
+                elif bulk and self._written.is_set():
+                    self._optimise()
+            except (RaglineError, OSError) as error:
                 busy = False
                 _log.warning("%s", error)
             if not busy:
                 self._wakes[bulk].wait(_POLL_SECONDS)
+
+    def _optimise(self) -> None:
+        """A sync ends with this, but events alone may feed an index. A Qdrant server sees to itself."""
+        self._written.clear()
+        if not self._base.config.qdrant.url:
+            self._base.store(require_live(self._base)).optimise()
 
     def _renew(self) -> None:
         while not self._stopping.wait(jobs.LEASE_SECONDS / 5):

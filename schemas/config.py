@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pathspec import PathSpec
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -24,6 +23,8 @@ from schemas.urls import public_url, source_type, split_login
 
 def _glob(pattern: str) -> str:
     """A rule that matched nothing through a slip of spelling would leave its files open."""
+    from pathspec import PathSpec
+
     pattern = pattern.strip()
     if "\\" in pattern or pattern.startswith(("#", "../")) or not pattern or {"{", "}"} <= set(pattern):
         raise ValueError(

@@ -57,8 +57,12 @@ def remove_points(run: Run, scrub: bool = False) -> None:
                 _remove_from(run, generation, scrub, damaged=True)
         # A ledger that was restored from a backup does not know the shards that came after it.
         known = {generation.location for generation in _kept(base)}
-        for folder in [file.parent for file in (base.state / "qdrant").glob("*/edge_config.json")]:
-            if base.ledger.file and known and folder.name not in known:
+        shards = base.state / "qdrant"
+        for folder in [
+            *(file.parent for file in shards.glob("*/edge_config.json")),
+            *shards.glob("*.upkeep"),
+        ]:
+            if base.ledger.file and known and folder.name.removesuffix(".upkeep") not in known:
                 shutil.rmtree(folder)
 
 

@@ -1,4 +1,7 @@
-"""The ledger's tables. Times are seconds since the epoch."""
+"""The ledger's tables. Times are seconds since the epoch.
+
+Partial indexes are partial on PostgreSQL too, by the migrations. To say so here would import its dialect.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -80,7 +83,6 @@ generations = Table(
         "state",
         unique=True,
         sqlite_where=text("state = 'live'"),
-        postgresql_where=text("state = 'live'"),
     ),
 )
 
@@ -176,7 +178,7 @@ jobs = Table(
     Column("created_at", Double, nullable=False),
     Column("due_at", Double, nullable=False),  # When it may run, when its lease ends, or when it ended.
     Index("jobs_by_state", "state", "due_at"),
-    Index("one_waiting_job", "key", unique=True, sqlite_where=text(WAITING), postgresql_where=text(WAITING)),
+    Index("one_waiting_job", "key", unique=True, sqlite_where=text(WAITING)),
 )
 
 deliveries = Table(

@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 
-from pathspec import PathSpec
-
 from schemas.access import Labels
 from schemas.config import SourceSettings
 from schemas.settings import Parser
@@ -74,6 +72,8 @@ def fold(path: str) -> str:
 def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     if not globs:
         return lambda path: False
+    from pathspec import PathSpec
+
     spec = PathSpec.from_lines("gitignore", map(fold, globs))
     # Its patterns stop at a line break, which a file's name may hold.
     return lambda path: spec.match_file(fold(path).replace("\n", " "))

@@ -155,6 +155,7 @@ class EdgeStore:
 
     def _optimise_aside(self, claim: int) -> None:
         upkeep = self._upkeep
+        logging.getLogger("ragline").info("Optimising the index. Searches go on meanwhile.")
         with self._held():
             since = upkeep.begin()
         edge_files.mirror(self._folder, upkeep.copy)

@@ -36,6 +36,7 @@ def main() -> None:
         app()
     except SystemExit as ending:
         if ending.code not in (2, 130):
+            gc.freeze()  # Or Python's last collection goes through every imported module.
             raise
         if pool := sys.modules.get("pipeline.parse.pool"):
             pool.close_for_good()
