@@ -14,7 +14,7 @@ from schemas.base import digest
 from schemas.errors import RaglineError
 from schemas.recipe import EmbeddingVersion
 
-FORMAT = 3  # Raise this when the export or the check changes.
+FORMAT = 4  # Raise this when the export or the check changes.
 REPORT = "report.json"
 REFUSED = 3  # The child's exit status for a RaglineError, whose message is its last line, as JSON.
 
