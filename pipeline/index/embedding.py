@@ -14,7 +14,7 @@ from schemas.recipe import EmbeddingVersion
 from schemas.settings import EmbeddingSettings
 
 _TEXTS_A_CORE = 32
-_FEWEST, _MOST = 64, 512
+_FEWEST, _MOST = 96, 512
 
 Vectors = dict[str, bytes]  # By text hash.
 
