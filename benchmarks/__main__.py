@@ -41,6 +41,7 @@ def parts(options: argparse.Namespace, work: Path) -> dict[str, Callable[[], Arg
         "replay": lambda: ["replay", history, "--stand-in"],
         "interfaces": lambda: ["interfaces", synced()],
         "embedding": lambda: ["embedding", markdown()],
+        "gpu": lambda: ["gpu", markdown()],
         "scale": lambda: ["scale", markdown()],
         "pdf": lambda: ["pdf", documents],
         "formats": lambda: ["formats", documents],

@@ -7,14 +7,12 @@ import argparse
 import json
 import random
 import shutil
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import measure, table
+from benchmarks.measure import STAND_IN, measure, table
 
-STAND_IN = [sys.executable, "-m", "benchmarks.stand_in"]
 SYNC = [*STAND_IN, "sync", "docs", "--json"]
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.measure import RAGLINE, measure, table
+from benchmarks.measure import RAGLINE, ROOT, measure, table
 
 HEADER = ["First sync", "Seconds", "Against direct"]
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -84,9 +84,8 @@ def run(docs: Path, direct_seconds: float | None) -> list[list[str]]:
                 stack.enter_context(dask(root / f"worker-{number}", "worker", address, *options))
         with Client(address, timeout=60) as client:  # type: ignore[no-untyped-call]
             client.wait_for_workers(len(shares), timeout=60)
-        on_dask = f"on Dask, {len(shares)} workers"
-        seconds[f"{on_dask}, just started"] = sync("cold", docs, scheduler=address)
-        seconds[f"{on_dask}, model loaded"] = sync("warm", docs, scheduler=address)
+        sync("warm", ROOT / "data/sample", scheduler=address)  # A standing cluster has its model loaded.
+        seconds[f"on Dask, {len(shares)} workers"] = sync("dask", docs, scheduler=address)
     return [[name, f"{it:.1f}", f"{it / direct:.2f}x"] for name, it in seconds.items()]
 
 
