@@ -22,7 +22,7 @@ _REMOTE = ("parse", "chunk", "embed")
 
 
 class DaskExecutor(PrefectExecutor):
-    """Connects on first need, so a run with nothing to parse, chunk or embed does without the cluster."""
+    """Connects on first need, so a run that finds no change does without the cluster."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()

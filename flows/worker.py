@@ -4,18 +4,23 @@ import asyncio
 import multiprocessing
 import pickle
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from distributed import Worker, WorkerPlugin
+
 from flows.launch import quieten
 from pipeline import chunk, parse
 from pipeline.embed import files, machine
-from pipeline.parse import tesseract
+from pipeline.parse import pool, tesseract
 from schemas.errors import RaglineError
 from schemas.recipe import EmbeddingVersion, Recipe
 from schemas.settings import ParsingSettings
+
+_DRAIN_SECONDS = 3
 
 
 class Terms(NamedTuple):
@@ -67,9 +72,11 @@ def traits(ocr_languages: tuple[str, ...] | None) -> tuple[str, ...]:
     )
 
 
-async def join(terms: Terms, settings: Sealed) -> int:
+async def join(terms: Terms, settings: Sealed, dask_worker: Worker) -> int:
     """This worker's cores, if it can take part in the run. Dask calls this on the worker's event loop."""
     quieten()
+    if "ragline" not in dask_worker.plugins:
+        await dask_worker.plugin_add(_EndParsers(), "ragline")
     await asyncio.to_thread(_agree, terms)
     await asyncio.to_thread(_reach_prefect, terms.run, settings)
     return machine.cores()
@@ -79,7 +86,15 @@ async def leave() -> None:
     """Sends the last events and logs, while the run's server is still there."""
     from flows.client import drain
 
-    await asyncio.to_thread(drain)
+    with suppress(TimeoutError):  # A run that was stopped may have left some for a server that is gone.
+        await asyncio.wait_for(asyncio.to_thread(drain), _DRAIN_SECONDS)
+
+
+class _EndParsers(WorkerPlugin):
+    """Else a worker that is told to stop would wait for them for ever."""
+
+    def teardown(self, worker: object) -> None:
+        pool.close()
 
 
 @lru_cache(16)

@@ -24,7 +24,7 @@ def checked(version: EmbeddingVersion, original: ReferenceEmbedder) -> "HalfEmbe
     try:
         candidate = HalfEmbedder(version, original)
         cosines = (candidate.embed_documents(documents) * original.embed_documents(documents)).sum(axis=1)
-    except (RuntimeError, KeyError, TypeError, ValueError):  # Too little memory, or other inputs.
+    except Exception:  # A model that takes other inputs, as a static one does, fails in any way at all.
         return None
     return candidate if check.passes(cosines) else None
 

@@ -6,6 +6,8 @@ import shutil
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,36 +39,45 @@ def prepare(version: EmbeddingVersion, folder: Path) -> dict[str, Any]:
     )
     work = folder / "work"
     work.mkdir()
+    graph = None
     try:
-        graph, peaks = export.export(
-            original.model, [tokenizer.before + s + tokenizer.after for s in samples]
-        )
+        with _noting(checks, "export", folder):
+            marked = [tokenizer.before + ids + tokenizer.after for ids in samples]
+            graph, peaks = export.export(original.model, marked)
         del original
-        for form in quantise.FORMS:
-            quantise.save(graph, peaks, form, work / tuned.GRAPH)
-            tuned.open_session(work / tuned.GRAPH, optimise_into=folder)
-            candidate = tuned.TunedEmbedder(version, folder, f"onnx-{form}")
-            # One probe is enough to turn down a form that saturates.
-            cosines = candidate.embed_documents(documents[:1]) @ expected[0]
-            if cosines.min() >= check.LEAST_COSINE:
-                cosines = (_answers(candidate, documents) * expected).sum(axis=1)
-            checks[form] = {"mean": float(cosines.mean()), "least": float(cosines.min())}
-            if check.passes(cosines):
-                sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
-                canary = candidate.embed_query(probes.CANARY).tolist()
-                return {**report, "runtime": candidate.runtime, "sizes": sizes, "canary": canary}
-            del candidate
-    except (OSError, MemoryError):
-        raise  # The machine's trouble must not be recorded as the model's.
-    except Exception as error:  # A model can fail to export in any way at all.
-        if shutil.disk_usage(folder).free < _FULL_DISK:
-            raise OSError("No space left on device") from error
-        checks["export"] = files.first_line(error)
+        for form in quantise.FORMS if graph else ():
+            with _noting(checks, form, folder):
+                assert graph
+                quantise.save(graph, peaks, form, work / tuned.GRAPH)
+                tuned.open_session(work / tuned.GRAPH, optimise_into=folder)
+                candidate = tuned.TunedEmbedder(version, folder, f"onnx-{form}")
+                # One probe is enough to turn down a form that saturates.
+                cosines = candidate.embed_documents(documents[:1]) @ expected[0]
+                if cosines.min() >= check.LEAST_COSINE:
+                    cosines = (_answers(candidate, documents) * expected).sum(axis=1)
+                checks[form] = {"mean": float(cosines.mean()), "least": float(cosines.min())}
+                if check.passes(cosines):
+                    sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
+                    canary = candidate.embed_query(probes.CANARY).tolist()
+                    return {**report, "runtime": candidate.runtime, "sizes": sizes, "canary": canary}
+                del candidate
     finally:
         shutil.rmtree(work)
     for path in folder.iterdir():
         path.unlink()
     return report
+
+
+@contextmanager
+def _noting(checks: dict[str, object], step: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise  # The machine's trouble must not be recorded as the model's.
+    except Exception as error:  # A model can fail to export in any way at all.
+        if shutil.disk_usage(folder).free < _FULL_DISK:
+            raise OSError("No space left on device") from error
+        checks[step] = files.first_line(error)
 
 
 def _answers(embedder: Embedder, documents: list[str]) -> Vectors:

@@ -151,7 +151,11 @@ class EdgeStore:
     def _room_for_copies(self) -> bool:
         """For the copy, and for the segments that the optimiser builds before it deletes the old ones."""
         needed = 3 * edge_files.used_bytes(self._folder) + 2 * _SPARE_BYTES
-        return shutil.disk_usage(self._folder.parent).free >= needed
+        if not (enough := shutil.disk_usage(self._folder.parent).free >= needed):
+            logging.getLogger("ragline").warning(
+                "Optimising the index waits for %d MB of free disk.", needed >> 20
+            )
+        return enough
 
     def _optimise_aside(self, claim: int) -> None:
         upkeep = self._upkeep
@@ -162,7 +166,6 @@ class EdgeStore:
         with self._held():  # Every write was flushed, so the files of an open shard are whole too.
             edge_files.mirror(self._folder, upkeep.copy, since)
         upkeep.optimise_copy(self._embedding.dimension, claim)
-        write_tally(upkeep.copy, _points(upkeep.copy), 0)
         offset = 0
         for _ in range(_ROUNDS):  # Each leaves less for the last, which keeps everyone waiting.
             offset = self._carry_over(offset)

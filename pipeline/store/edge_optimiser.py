@@ -10,6 +10,7 @@ from pathlib import Path
 import qdrant_edge as edge
 
 from pipeline.store.edge_files import make_durable
+from pipeline.store.edge_upkeep import write_tally
 from schemas.payload import DENSE
 
 # Where a filter leaves no more points than this in a segment, Qdrant compares them all.
@@ -33,6 +34,7 @@ def optimise(folder: str, dimension: int) -> None:
     with closing(edge.EdgeShard.load(folder, config)) as shard:
         shard.optimize()
         shard.flush()
+        write_tally(Path(folder), shard.info().points_count, 0)
     make_durable(Path(folder))
 
 
