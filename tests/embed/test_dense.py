@@ -143,7 +143,7 @@ def test_an_unwritable_cache_gives_one_message(
 def test_a_model_that_cannot_be_downloaded_gives_one_message(tmp_path: Path) -> None:
     empty = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     run = subprocess.run([sys.executable, "-c", LOAD], cwd=ROOT, env=empty, capture_output=True, text=True)
-    assert f"RaglineError: The embedding model {SETTINGS.model} could not be downloaded" in run.stderr
+    assert f"RaglineError: The model {SETTINGS.model} could not be downloaded" in run.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

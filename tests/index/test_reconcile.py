@@ -69,7 +69,7 @@ def test_an_altered_point_is_written_again(home, alter):
 def test_a_missing_vector_is_written_again(home, name):
     whole, point = home.content(), home.points()[3]
     with home.store() as store:
-        store._update(edge.UpdateOperation.delete_vectors([point.id], [name]))
+        store._update(edge.UpdateOperation.delete_vectors([point.id], [name]), [point.id])
     check_repairs(home, {"altered": 1}, whole)
 
 
@@ -78,7 +78,7 @@ def test_orphans_are_hidden_and_then_deleted(home):
     with home.store() as store:
         ids = [str(uuid.uuid4()), f"{point.id[:-4]}ffff"]
         store.upsert([Point(id, point.dense, point.bm25, {"tenant": "default"}) for id in ids])
-        store._update(edge.UpdateOperation.upsert_points([edge.Point(n, {}, {}) for n in range(9)]))
+        store._update(edge.UpdateOperation.upsert_points([edge.Point(n, {}, {}) for n in range(9)]), [])
     assert home.hits(point.payload["text"])[0]["chunk_id"] == point.id
     check_repairs(home, {"orphaned": 11}, whole)
 

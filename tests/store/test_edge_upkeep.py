@@ -174,7 +174,7 @@ def test_a_purge_drop_or_new_shard_calls_it_off(store, other, folder, action, ca
         other.create(MARK) if action == "create" else getattr(other, action)()
         assert not copy_left(folder) and not secrets()
         upkeep.result()
-    assert not caplog.records and store.exists() == (action != "drop")
+    assert "not optimised" not in caplog.text and store.exists() == (action != "drop")
     if action != "drop":
         assert len(payloads(store)) == (COUNT if action == "scrub" else 0)
 
@@ -220,7 +220,7 @@ def test_it_is_skipped_while_another_does_it_or_the_disk_is_short(store, folder,
     usage = shutil.disk_usage(folder)._replace(free=100 * 2**20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     store.optimise()
-    assert not optimised(folder) and edge_upkeep.due(folder) and not caplog.records
+    assert not optimised(folder) and edge_upkeep.due(folder) and "free disk" in caplog.text
 
 
 def test_a_failed_child_is_reported_and_not_tried_at_every_sync(store, folder, monkeypatch, caplog):

@@ -160,7 +160,7 @@ def test_a_swap_is_followed_and_the_old_embedding_version_finds_nothing(synced, 
     assert "twenty-five" in run(LEAVE)[0][2]
     sent = qdrant.sent("query_one")[-1].body["query"]["nearest"]
     synced.hits(LEAVE, "--mode", "dense")
-    raglines = qdrant.sent("query")[-1].body["searches"][0]["query"]["nearest"]
+    raglines = qdrant.sent("query")[-2].body["searches"][0]["query"]["nearest"]  # The last finds copies.
     assert sent == pytest.approx(raglines, abs=1e-4)
 
 
