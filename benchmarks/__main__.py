@@ -42,6 +42,7 @@ def parts(options: argparse.Namespace, work: Path) -> dict[str, Callable[[], Arg
         "interfaces": lambda: ["interfaces", synced()],
         "embedding": lambda: ["embedding", markdown()],
         "gpu": lambda: ["gpu", markdown()],
+        "steps": lambda: ["steps", markdown()],
         "scale": lambda: ["scale", markdown()],
         "pdf": lambda: ["pdf", documents],
         "formats": lambda: ["formats", documents],
