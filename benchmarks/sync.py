@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks import documents
 from benchmarks.chart import FIGURES, TIMES
 from benchmarks.measure import RAGLINE, ROOT, attempt, chunks_of, measure, opened, table
-from benchmarks.systems import MODEL, Systems, faster_dtype, indexed
+from benchmarks.systems import MODEL, PEERS, Systems, faster_dtype, indexed
 from pipeline.ledger import cache, records
 
 Figures = dict[str, dict[str, float]]  # By system, then by column.
@@ -104,7 +104,8 @@ def afterwards(work: Path, direct: float, failed: list[str]) -> None:
 
 def compare(options: argparse.Namespace, work: Path, failed: list[str]) -> None:
     python = options.peers and options.peers.absolute()
-    systems = Systems(python, options.dtype or (faster_dtype(python) if python else ""), options.limit)
+    dtype = options.dtype or (faster_dtype(python) if python else "")
+    systems = Systems(python, dtype, options.limit, options.only or PEERS)
     if markdown := options.case == "markdown":
         files = sorted(options.docs.rglob("*.md"))[:: options.every]
     else:
@@ -140,6 +141,7 @@ def main() -> None:
     parser.add_argument("case", choices=["markdown", "documents"])
     parser.add_argument("docs", type=Path, help="a folder of files, or an archive of one")
     parser.add_argument("--peers", type=Path, help="the Python that has benchmarks/peers/requirements.txt")
+    parser.add_argument("--only", choices=PEERS, action="append", help="run this peer; by default all")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="the peers'; by default the faster")
     parser.add_argument("--every", type=int, default=1, help="take every Nth Markdown file")
     parser.add_argument("--text-kb", type=int, default=250, help="how much text the documents hold in all")

@@ -1,6 +1,7 @@
 """Ragline and its peers as commands. Each syncs the folder `docs` of the folder that it runs in."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +26,11 @@ class Systems(NamedTuple):
     python: Path | None  # The peers'.
     dtype: str
     limit: float
+    peers: Sequence[str] = PEERS
 
     @property
     def names(self) -> tuple[str, ...]:
-        return ("Ragline", *PEERS) if self.python else ("Ragline",)
+        return ("Ragline", *self.peers) if self.python else ("Ragline",)
 
     def sync(self, name: str, folder: Path) -> Measured:
         if name == "Ragline":
