@@ -6,9 +6,9 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
+from pipeline import children
 from pipeline.embed import cache, files, machine, probes, reference, tokens, tuned
 from schemas.base import digest
 from schemas.errors import RaglineError
@@ -89,18 +89,8 @@ def _prepare(version: EmbeddingVersion, folder: Path) -> None:
 
 
 def _run_child(version: EmbeddingVersion, draft: Path) -> None:
-    command = [sys.executable, "-P", "-m", "pipeline.embed.prepare", version.model_dump_json(), str(draft)]
-    # The child must find this copy of the package, however the parent did.
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(
-            filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
-        ),
-    }
-    pipe = subprocess.PIPE
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=environment
-    ) as child:
+    program = ("pipeline.embed.prepare", version.model_dump_json(), str(draft))
+    with children.start(*program, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         assert child.stdout
         try:
             output = child.stdout.read().decode(errors="replace").strip()

@@ -12,7 +12,7 @@ from pipeline.index.embedding import Embedding, Order
 from pipeline.index.prepare import Batch, prepare
 from pipeline.index.work import Run, Work
 from pipeline.index.write import commit, fence, write
-from pipeline.ledger import cache, documents, placements
+from pipeline.ledger import documents, placements
 from pipeline.ledger.database import batched
 from schemas.chunk import Chunk
 from schemas.ledger import Generation, Row
@@ -107,8 +107,11 @@ def _start(
 
 
 def _children(batch: Batch) -> list[tuple[str, Chunk]]:
-    children = (child for content in batch.contents.values() for child in content.cut.chunks.children)
-    return [(cache.text_hash(child.embedded_text), child) for child in children]
+    return [
+        pair
+        for content in batch.contents.values()
+        for pair in zip(content.text_hashes, content.cut.chunks.children, strict=True)
+    ]
 
 
 def _finish(run: Run, generation: Generation, batch: Batch, order: Order, size: int) -> bool:

@@ -5,18 +5,14 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 
 from pipeline.embed import bm25
-from pipeline.ledger.cache import text_hash, unpack_vector
+from pipeline.index.prepare import Content
+from pipeline.ledger.cache import unpack_vector
 from pipeline.store import Point
 from schemas.access import Metadata
 from schemas.base import digest
-from schemas.chunk import Cut
-from schemas.ledger import Generation, Row, placement_digest, point_ids
+from schemas.ledger import Generation, Row, point_ids
 from schemas.payload import Payload, facets_of
 from schemas.recipe import Recipe
-
-
-def digest_of(row: Row, cut: Cut) -> str:
-    return placement_digest(row, text_hash(cut.chunks.model_dump_json()))
 
 
 @lru_cache(8)
@@ -25,11 +21,11 @@ def _name(recipe: Recipe) -> str:
 
 
 def build_points(
-    generation: Generation, source_type: str, row: Row, cut: Cut, vectors: Mapping[str, bytes]
+    generation: Generation, source_type: str, row: Row, content: Content, vectors: Mapping[str, bytes]
 ) -> Iterator[Point]:
     assert row.labels
+    cut, placement = content.cut, content.digest
     recipe, head, labels, path = generation.recipe, cut.head, row.labels, PurePosixPath(row.path)
-    placement = digest_of(row, cut)
     title = head.title or path.stem
     stated: Metadata = {"title": title, "language": head.language, "author": head.author}
     # A document's own metadata cannot make it pass for one from another place.
@@ -85,6 +81,6 @@ def build_points(
             "section": list(child.section),
             "page": child.page,
         }
-        dense = unpack_vector(vectors[text_hash(child.embedded_text)])
+        dense = unpack_vector(vectors[content.text_hashes[position]])
         sparse = bm25.document_vector(f"{path.stem}\n{child.embedded_text}", recipe.average_length)
         yield Point(id, dense, bm25.fingerprint(child.text) | sparse, payload)

@@ -15,7 +15,7 @@ from schemas.base import digest
 from schemas.chunk import Cut
 from schemas.document import Document
 from schemas.errors import DocumentError, RaglineError, Skipped
-from schemas.ledger import Generation, Row
+from schemas.ledger import Generation, Row, placement_digest
 from schemas.recipe import Recipe
 from schemas.reports import Remark
 from schemas.settings import Parser, ParsingSettings
@@ -25,6 +25,8 @@ class Content(NamedTuple):
     parse_key: str
     cut_key: str
     cut: Cut
+    digest: str  # As in Placement.
+    text_hashes: list[str]  # What each child's vector is stored under.
 
 
 class File(NamedTuple):
@@ -61,7 +63,9 @@ def prepare(run: Run, generation: Generation, works: Sequence[Work]) -> Batch:
         if isinstance(cut := batch.cuts.get(key), DocumentError):
             raise RaglineError(f"{row.source}/{row.path} cannot be chunked with these settings: {cut}")
         if cut:
-            batch.contents[row.id] = Content(key, _cut_key(key, recipe), cut)
+            placement = placement_digest(row, cache.text_hash(cut.chunks.model_dump_json()))
+            hashes = [cache.text_hash(child.embedded_text) for child in cut.chunks.children]
+            batch.contents[row.id] = Content(key, _cut_key(key, recipe), cut, placement, hashes)
         else:  # Purged since its row was read.
             run.fenced.add(row.id)
             batch.works = [work for work in batch.works if work.after.id != row.id]

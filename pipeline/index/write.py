@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from sqlalchemy import Connection
 
-from pipeline.index.points import build_points, digest_of
+from pipeline.index.points import build_points
 from pipeline.index.prepare import Batch, Content
 from pipeline.index.seals import seal
 from pipeline.index.work import Run, Work
@@ -47,7 +47,7 @@ def write(run: Run, generation: Generation, batch: Batch) -> bool:
 
         seals: defaultdict[str, bytearray] = defaultdict(bytearray)
         points = chain.from_iterable(
-            build_points(generation, types[rows[id].source], rows[id], content.cut, batch.vectors)
+            build_points(generation, types[rows[id].source], rows[id], content, batch.vectors)
             for id, content in contents.items()
         )
         while page := list(islice(points, _PAGE)):
@@ -112,7 +112,7 @@ def _placement(row: Row, content: Content | None, old: Placement) -> Placement:
     intended = old.intended | ({old.digest: old.points} if old.digest else {})
     if not content:
         return Placement(row.id, intended=intended, finished=False)
-    digest, points = digest_of(row, content.cut), len(content.cut.chunks.children)
+    digest, points = content.digest, len(content.cut.chunks.children)
     return Placement(
         document_id=row.id,
         basis=row.basis,

@@ -3,13 +3,12 @@
 import fcntl
 import os
 import struct
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pipeline import children
 from pipeline.store import edge_files
 from schemas.errors import RaglineError
 
@@ -85,26 +84,10 @@ class Upkeep:
 
     def optimise_copy(self, dimension: int, claim: int) -> None:
         """The child shares the claim, so nobody clears the folder while it may still write there."""
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "pipeline.store.edge_optimiser",
-            str(self.copy),
-            str(dimension),
-        ]
-        paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
-        environment, log = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}, self.folder / "log"
+        log, program = self.folder / "log", ("pipeline.store.edge_optimiser", str(self.copy), str(dimension))
         with (
             log.open("wb") as output,
-            subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=environment,
-                pass_fds=[claim],
-            ) as child,
+            children.start(*program, stdout=output, stderr=output, pass_fds=[claim]) as child,
         ):
             while child.poll() is None:
                 self.journal.stat()  # Raises once it is called off. Leaving closes the child's input.

@@ -22,7 +22,7 @@ def drift(report):
 
 @pytest.fixture(autouse=True)
 def indexed(home, monkeypatch):
-    monkeypatch.setattr(edge_store, "_PAGE", 7)  # So that documents span pages.
+    monkeypatch.setattr(edge_store, "PAGE", 7)  # So that documents span pages.
     for n in range(6):
         home.write(
             f"{n}.md", f"---\nratio: 0.1\nbig: {10**25}\nmore: {{b: 1.0, a: [2]}}\n---\n{prose(n, 20)}"

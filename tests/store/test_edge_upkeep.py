@@ -14,6 +14,7 @@ import pytest
 from pipeline.index.seals import seal
 from pipeline.store import Query, Where, edge_files, edge_optimiser, edge_upkeep, scroll
 from pipeline.store.edge import EdgeStore
+from pipeline.store.edge_shard import Shard
 from pipeline.store.edge_upkeep import Upkeep
 from tests.store.points import EMBEDDING, MARK, id_of, point
 
@@ -88,7 +89,7 @@ def test_the_shard_stays_closed_when_nothing_is_due(store, monkeypatch):
     store.upsert(some(range(199)))
     store.close()
     loads = []
-    monkeypatch.setattr(EdgeStore, "_open", lambda self: loads.append(self))
+    monkeypatch.setattr(Shard, "opened", lambda self: loads.append(self))
     store.optimise()
     assert not loads
 

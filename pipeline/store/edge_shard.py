@@ -1,0 +1,125 @@
+"""Shares one shard between threads and processes, although Edge admits only one at a time."""
+
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import qdrant_edge as edge
+
+from pipeline.locks import FairLock
+from pipeline.store import edge_files
+from pipeline.store.edge_upkeep import Upkeep, read_tally, write_tally
+from schemas.errors import RaglineError, Unopenable
+
+PAGE = 500
+SPARE_BYTES = 64 * 2**20
+_BYTES_A_POINT = 50_000
+
+
+class Shard:
+    """We keep it open between calls, and close it when another process waits."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.upkeep = Upkeep(folder)
+        self._lock = FairLock(folder)
+        self._mutex = threading.RLock()
+        self._open: edge.EdgeShard | None = None
+        self._holds = 0
+
+    def exists(self) -> bool:
+        config = self.folder / edge_files.CONFIG
+        if config.exists():
+            return True
+        if not self.folder.parent.exists():
+            return False
+        with self.held():  # An upkeep may be between its two renames, or have died there.
+            self.upkeep.recover()
+            return config.exists()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps others out. The lock is ours while we are in here or the shard is open."""
+        with self._mutex:
+            if not self._holds:
+                if self._open and self._lock.wanted():
+                    self.close()
+                if not self._open:
+                    self._lock.acquire()
+            self._holds += 1
+            try:
+                yield
+            finally:
+                self._holds -= 1
+                if not self._holds and not self._open:
+                    self._lock.release()
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        with self.held():
+            self.close()
+            yield
+
+    @contextmanager
+    def opened(self) -> Iterator[edge.EdgeShard]:
+        with self.held(), self.explained():
+            if not self._open:
+                if not self.exists():
+                    raise Unopenable(
+                        f"The index {self.folder} is gone. To restore it from the ledger: ragline sync"
+                    )
+                self.check_room(0)
+                self._open = edge.EdgeShard.load(str(self.folder))
+                threading.Thread(target=self._give_way, args=[self._open], daemon=True).start()
+                if not read_tally(self.folder):
+                    count(self.folder, self._open, 0)
+            yield self._open
+
+    def close(self) -> None:
+        with self._mutex:
+            shard, self._open = self._open, None
+            if shard:
+                try:
+                    with self.explained():
+                        shard.close()
+                finally:
+                    if not self._holds:
+                        self._lock.release()
+
+    def check_room(self, points: int) -> None:
+        """Edge maps sparse files into memory, so a full disk would kill the process with SIGBUS."""
+        free, needed = shutil.disk_usage(self.folder.parent).free, SPARE_BYTES + points * _BYTES_A_POINT
+        if free < needed:
+            raise RaglineError(
+                f"The disk of {self.folder.parent} is full: {free >> 20} MB free, {needed >> 20} MB needed. "
+                "What was indexed stays. Make room and run the command again."
+            )
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # Edge raises bare Exception, and a panic is a BaseException that cannot be imported.
+            if type(error) is not Exception and type(error).__name__ != "PanicException":
+                raise
+            raise Unopenable(
+                f"Qdrant failed in {self.folder}: {error}. The ledger is whole. "
+                "To restore the index from it, without embedding anything: ragline reconcile"
+            ) from error
+
+    def _give_way(self, shard: edge.EdgeShard) -> None:
+        while self._open is shard:
+            time.sleep(0.02)
+            with self._mutex:
+                if self._open is shard and self._lock.wanted():
+                    self.close()
+
+
+def count(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
+    """In a shard that has no tally, every point counts as a change."""
+    points, tally = shard.info().points_count, read_tally(folder)
+    write_tally(folder, points, tally[1] + changes if tally else points)
