@@ -14,10 +14,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import RAGLINE, ROOT, measure, table
+from flows.local import LocalServer
 
 HEADER = ["First sync", "Seconds", "Against direct"]
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 _QUIET = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+_LEAN = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+}
 
 
 @contextmanager
@@ -28,7 +33,7 @@ def dask(folder: Path, *arguments: str, env: Mapping[str, str] = {}) -> Iterator
         process = subprocess.Popen(
             [sys.executable, "-m", "dask", *arguments, *_LOOPBACK],
             cwd=folder,
-            env={**os.environ, **_QUIET, "PREFECT_HOME": str(folder / "prefect"), **env},
+            env={**os.environ, **_QUIET, **_LEAN, "PREFECT_HOME": str(folder / "prefect"), **env},
             stdout=log,
             stderr=log,
             start_new_session=True,
@@ -63,9 +68,9 @@ def run(docs: Path, direct_seconds: float | None) -> list[list[str]]:
     with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
         root, address = Path(temporary), free_address()
 
-        def sync(name: str, source: Path, *options: str, scheduler: str = "") -> float:
+        def sync(name: str, source: Path, *options: str, env: Mapping[str, str] = {}) -> float:
             (root / name).mkdir()
-            env = {"PREFECT_API_URL": "", "RAGLINE_DASK__ADDRESS": scheduler}
+            env = {"PREFECT_API_URL": "", "RAGLINE_DASK__ADDRESS": "", **env}
             return measure([*RAGLINE, "sync", source.absolute(), *options], root / name, env=env).seconds
 
         few = root / "few"
@@ -84,8 +89,15 @@ def run(docs: Path, direct_seconds: float | None) -> list[list[str]]:
                 stack.enter_context(dask(root / f"worker-{number}", "worker", address, *options))
         with Client(address, timeout=60) as client:  # type: ignore[no-untyped-call]
             client.wait_for_workers(len(shares), timeout=60)
-        sync("warm", ROOT / "data/sample", scheduler=address)  # A standing cluster has its model loaded.
-        seconds[f"on Dask, {len(shares)} workers"] = sync("dask", docs, scheduler=address)
+        server = stack.enter_context(LocalServer(root / "api"))
+        standing = {
+            "PREFECT_API_URL": server.url(),
+            "PREFECT_API_AUTH_STRING": server.password,
+            "PREFECT_HOME": str(root / "home"),
+            "RAGLINE_DASK__ADDRESS": address,
+        }
+        sync("warm", ROOT / "data/sample", env=standing)  # A standing cluster has its model loaded.
+        seconds[f"on Dask, {len(shares)} workers"] = sync("dask", docs, env=standing)
     return [[name, f"{it:.1f}", f"{it / direct:.2f}x"] for name, it in seconds.items()]
 
 

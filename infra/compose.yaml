@@ -122,6 +122,9 @@ services:
     command:
       [dask, worker, "tcp://dask-scheduler:8786", --nthreads, "3", --memory-limit, "0",
        --no-dashboard, --dashboard-address, "127.0.0.1:8787"]
+    environment:
+      DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED: "False"
+      DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL: 1s
     cpus: 2
     deploy: { replicas: 2 }
     volumes: ["/cache"] # Each has its own.

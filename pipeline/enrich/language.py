@@ -38,6 +38,9 @@ def detect_language(blocks: Sequence[Block]) -> str | None:
     count = max(1, min(_VOTES, len(words) // 25))
     starts = (len(words) * part // count for part in range(count))
     parts = (" ".join(words[start : start + min(_WORDS_A_VOTE, len(words) // count)]) for start in starts)
-    votes = Counter(chardet.detect(part.lower().encode())["language"] for part in parts)
-    [(language, agreed)] = votes.most_common(1)
-    return language_code(language or "") if 3 * agreed >= 2 * count else None
+    votes: Counter[str | None] = Counter()
+    for part in parts:
+        votes[language := chardet.detect(part.lower().encode())["language"]] += 1
+        if 3 * votes[language] >= 2 * count:
+            return language_code(language or "")
+    return None

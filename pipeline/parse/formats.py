@@ -4,7 +4,8 @@ import re
 from typing import Literal
 
 from pipeline.parse.code import LANGUAGES
-from pipeline.parse.decode import decode, encoding_of
+from pipeline.parse.decode import decode
+from schemas.errors import DocumentError
 
 Format = Literal[
     "Markdown", "text", "reStructuredText", "HTML", "code", "JSON", "notebook", "XML", "YAML", "CSV", "EML",
@@ -71,9 +72,12 @@ def format_of(suffix: str, head: bytes) -> Format | None:
         return "image"
     if head.startswith(rb"{\rtf") or (named in ("RTF", "DOC") and re.match(rb"\W*\\(rtf|pard)", head)):
         return "RTF"
-    if named in _OWN_SYNTAX or (named in WITH_FRONT_MATTER and b"<" not in head) or not encoding_of(head):
+    if named in _OWN_SYNTAX or (named in WITH_FRONT_MATTER and b"<" not in head):
         return named
-    return _text_format(named, decode(head))
+    try:
+        return _text_format(named, decode(head))
+    except DocumentError:  # Binary.
+        return named
 
 
 def _text_format(named: Format | None, start: str) -> Format | None:
