@@ -1,13 +1,13 @@
 """Cuts a document along its structure into children, which are embedded, and parents, which are read."""
 
 import re
-from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from pipeline.chunk.children import Child, confirm, propose
 from pipeline.chunk.outline import by_section, outline
 from pipeline.chunk.parents import group_parents, page_parents
 from pipeline.chunk.recursive import fill
+from pipeline.chunk.tokens import Count
 from schemas.chunk import Chunk, Chunks
 from schemas.document import Document
 from schemas.errors import DocumentError
@@ -19,12 +19,7 @@ VERSION: int = 2
 _WORD = re.compile(r"[^\W_]")
 
 
-def chunk_document(
-    document: Document,
-    settings: ChunkingSettings,
-    count: Callable[[Sequence[str]], list[int]],
-    max_tokens: int,
-) -> Chunks:
+def chunk_document(document: Document, settings: ChunkingSettings, count: Count, max_tokens: int) -> Chunks:
     """`count` gives the model's token counts for a batch of texts, and `max_tokens` is its window."""
     limit = min(settings.child_tokens, max_tokens)
     strategy = settings.strategy

@@ -14,7 +14,7 @@ _CAPTION = re.compile(r"(?i)(?:table|figure|fig\.|bảng|hình|biểu đồ)\s*\
 _ROMANS = [
     ten + one
     for ten in ("", "X", "XX", "XXX")
-    for one in ("", *["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"])
+    for one in ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 ]
 _LONGEST = 100
 

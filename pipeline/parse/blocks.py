@@ -47,6 +47,19 @@ def table_block(rows: Iterable[Sequence[str]], page: int | None = None) -> Block
     return Block(kind="table", text="\n".join(f"| {' | '.join(row)} |" for row in grid), page=page)
 
 
+def unmerged(rows: Sequence[Iterable[tuple[str, int, int]]]) -> list[list[str]]:
+    """The grid of cells given as text, height and width. Each row repeats a tall cell, so it reads alone."""
+    grid: list[dict[int, str]] = [{} for _ in rows]
+    for index, row in enumerate(rows):
+        column = 0
+        for text, height, width in row:
+            while column in grid[index]:
+                column += 1
+            for cells in grid[index : index + max(height, 1)]:
+                cells.update(dict.fromkeys(range(column, column + width), "") | {column: text})
+    return [[cells.get(n, "") for n in range(max(cells, default=-1) + 1)] for cells in grid]
+
+
 def list_item(marker: str, content: Iterable[Block]) -> str:
     """One item, with its further lines and nested lists indented under the marker."""
     text = "\n".join(block.text for block in content if block.text)

@@ -6,41 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pipeline.parse.blocks import Parsed, code_block
+from pipeline.parse.formats import LANGUAGES
 from pipeline.parse.text import read_text
 from schemas.document import Block
-
-# The names are LangChain's, where it knows the language.
-_SUFFIXES = {
-    "bash": "sh bash zsh",
-    "c": "c h",
-    "cpp": "cc cpp cxx hh hpp hxx cu",
-    "csharp": "cs",
-    "css": "css scss less",
-    "dart": "dart",
-    "elixir": "ex exs",
-    "go": "go",
-    "groovy": "groovy gradle",
-    "haskell": "hs",
-    "java": "java",
-    "js": "js jsx mjs cjs vue svelte",
-    "julia": "jl",
-    "kotlin": "kt kts",
-    "lua": "lua",
-    "perl": "pl pm",
-    "php": "php",
-    "powershell": "ps1 psm1",
-    "proto": "proto",
-    "python": "py pyi pyw",
-    "r": "r",
-    "ruby": "rb rake",
-    "rust": "rs",
-    "scala": "scala",
-    "sol": "sol",
-    "sql": "sql",
-    "swift": "swift",
-    "ts": "ts tsx mts cts",
-}
-LANGUAGES: dict[str, str] = {f".{end}": name for name, ends in _SUFFIXES.items() for end in ends.split()}
 
 _HASH_COMMENTS = {"bash", "elixir", "julia", "perl", "powershell", "python", "r", "ruby"}
 _TYPE_FIRST = {"c", "cpp", "csharp", "dart", "groovy", "java", "js", "ts"}

@@ -83,12 +83,14 @@ def _parse(
             fields, body = read_body(data)
             page = parse_html(body, settings)
             return replace(page, stated={**page.stated, **fields})
-        case "JSON" | "notebook":
-            from pipeline.parse.records import parse_json, parse_notebook
+        case "JSON":
+            from pipeline.parse.records import parse_json
 
-            return (
-                parse_json(read_text(data), settings) if kind == "JSON" else parse_notebook(read_text(data))
-            )
+            return parse_json(read_text(data), settings)
+        case "notebook":
+            from pipeline.parse.notebook import parse_notebook
+
+            return parse_notebook(read_text(data))
         case "XML":
             from pipeline.parse.xml import parse_xml
 

@@ -3,7 +3,6 @@
 import re
 from typing import Literal
 
-from pipeline.parse.code import LANGUAGES
 from pipeline.parse.decode import decode
 from schemas.errors import DocumentError
 
@@ -16,6 +15,7 @@ Format = Literal[
 HEAD_BYTES = 4096
 ZIP, OLE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 WITH_FRONT_MATTER = ("Markdown", "text", "reStructuredText", "HTML")
+FRONT_MATTER_FENCE = re.compile(r"\s*(---|\+\+\+)[ \t]*\n")
 
 _EXTENSIONS: dict[Format, str] = {
     "Markdown": ".md .markdown .mdx",
@@ -43,6 +43,38 @@ _EXTENSIONS: dict[Format, str] = {
     "XLSX": ".xlsx .xlsm .xltx .xlsb",
     "ODS": ".ods .ots",
 }
+# Of source code. The names are LangChain's, where it knows the language.
+_CODE = {
+    "bash": "sh bash zsh",
+    "c": "c h",
+    "cpp": "cc cpp cxx hh hpp hxx cu",
+    "csharp": "cs",
+    "css": "css scss less",
+    "dart": "dart",
+    "elixir": "ex exs",
+    "go": "go",
+    "groovy": "groovy gradle",
+    "haskell": "hs",
+    "java": "java",
+    "js": "js jsx mjs cjs vue svelte",
+    "julia": "jl",
+    "kotlin": "kt kts",
+    "lua": "lua",
+    "perl": "pl pm",
+    "php": "php",
+    "powershell": "ps1 psm1",
+    "proto": "proto",
+    "python": "py pyi pyw",
+    "r": "r",
+    "ruby": "rb rake",
+    "rust": "rs",
+    "scala": "scala",
+    "sol": "sol",
+    "sql": "sql",
+    "swift": "swift",
+    "ts": "ts tsx mts cts",
+}
+LANGUAGES: dict[str, str] = {f".{end}": name for name, ends in _CODE.items() for end in ends.split()}
 SUFFIXES: dict[str, Format] = dict.fromkeys(LANGUAGES, "code")
 SUFFIXES.update({suffix: kind for kind, suffixes in _EXTENSIONS.items() for suffix in suffixes.split()})
 
@@ -83,7 +115,7 @@ def format_of(suffix: str, head: bytes) -> Format | None:
 def _text_format(named: Format | None, start: str) -> Format | None:
     if _HTML.match(start):
         return "HTML"
-    if re.match(r"\s*(---|\+\+\+)[ \t]*\n", start):  # Front matter: only some parsers obey its acl.
+    if FRONT_MATTER_FENCE.match(start):  # Only some parsers obey its acl.
         return named if named in WITH_FRONT_MATTER else "text"
     if named not in _AS_TEXT and named != "MSG":
         return named

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import JsonValue
 
 from pipeline.parse.decode import decode
+from pipeline.parse.formats import FRONT_MATTER_FENCE, HEAD_BYTES, WITH_FRONT_MATTER, format_of
 from schemas.errors import DocumentError
 
 if TYPE_CHECKING:
@@ -19,16 +20,12 @@ MAX_SIZE = 1_000_000
 
 # Spares most files the decoding: in any encoding, only these bytes can come before the fence.
 _MAY_OPEN = re.compile(rb"[\0-\x1a\x1c- \x80-\xff]*[-+\x1b]")
-_OPENING = re.compile(r"\s*(---|\+\+\+)[ \t]*\n")
 _CLOSING = {"---": re.compile(r"^(---|\.\.\.)[ \t]*$", re.M), "+++": re.compile(r"^\+\+\+[ \t]*$", re.M)}
 _ACL_KEY = re.compile(r"""(^|[{,])[^\S\n]*["']?acl["']?[^\S\n]*[:=]""", re.M | re.I)
 
 
 def read_front_matter(data: bytes, suffix: str) -> dict[str, JsonValue]:
     """The fields of a file of prose. Raises DocumentError if its `acl` cannot be read."""
-    # Here, because the list of formats imports a parser that imports this module.
-    from pipeline.parse.formats import HEAD_BYTES, WITH_FRONT_MATTER, format_of
-
     if not _MAY_OPEN.match(data) or format_of(suffix, data) not in WITH_FRONT_MATTER:
         return {}
     try:
@@ -42,7 +39,7 @@ def read_front_matter(data: bytes, suffix: str) -> dict[str, JsonValue]:
 
 def split_front_matter(text: str) -> tuple[dict[str, JsonValue], str]:
     """The fields and the text after them. Front matter that cannot be read stays in the text."""
-    opening = _OPENING.match(text)
+    opening = FRONT_MATTER_FENCE.match(text)
     if not opening:
         return {}, text
     closing = _CLOSING[opening[1]].search(text, opening.end())

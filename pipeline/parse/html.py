@@ -77,9 +77,8 @@ def _content(root: HtmlElement) -> HtmlElement:
     for element in content.xpath(".//*[@class or @id][not(self::body)][.//a]"):
         names = f"{element.get('class', '')} {element.get('id', '')}".lower().split()
         # A name is only a hint: a canteen's "menu" is not made of links.
-        if _NAVIGATION_NAMES.intersection(names) and 2 * sum(map(_length, element.iter("a"))) > _length(
-            element
-        ):
+        named = _NAVIGATION_NAMES.intersection(names)
+        if named and 2 * sum(map(_length, element.iter("a"))) > _length(element):
             element.drop_tree()
     return content
 

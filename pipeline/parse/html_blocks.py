@@ -6,7 +6,15 @@ from itertools import chain, groupby
 
 from lxml.html import HtmlElement
 
-from pipeline.parse.blocks import cell_text, code_block, list_block, list_item, one_line, table_block
+from pipeline.parse.blocks import (
+    cell_text,
+    code_block,
+    list_block,
+    list_item,
+    one_line,
+    table_block,
+    unmerged,
+)
 from schemas.document import Block
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -130,20 +138,13 @@ def _rows(table: HtmlElement) -> list[HtmlElement]:
 
 
 def _table(table: HtmlElement) -> Iterator[Block]:
-    """A cell that spans rows is repeated in each, so that a row can be read alone."""
     for caption in table.iterchildren("caption"):
         yield from html_blocks(caption)
-    rows = _rows(table)
-    grid: list[dict[int, str]] = [{} for _ in rows]
-    for index, row in enumerate(rows):
-        column = 0
-        for cell in row.iterchildren("td", "th"):
-            while column in grid[index]:
-                column += 1
-            text, width = cell_text(html_blocks(cell)), min(_number(cell, "colspan"), _MAX_SPAN) or 1
-            for cells in grid[index : index + (_number(cell, "rowspan") or 1)]:
-                cells.update(dict.fromkeys(range(column, column + width), "") | {column: text})
-    yield table_block([cells.get(n, "") for n in range(max(cells, default=-1) + 1)] for cells in grid)
+    yield table_block(unmerged([map(_cell, row.iterchildren("td", "th")) for row in _rows(table)]))
+
+
+def _cell(cell: HtmlElement) -> tuple[str, int, int]:
+    return cell_text(html_blocks(cell)), _number(cell, "rowspan"), min(_number(cell, "colspan"), _MAX_SPAN)
 
 
 def _number(element: HtmlElement, attribute: str) -> int:

@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 
 from pipeline.parse import ocr, tesseract
 from pipeline.parse.blocks import Parsed
+from pipeline.parse.limits import check_pages
 from pipeline.parse.pdf_margins import remove_running_lines
 from pipeline.parse.pdf_page import Page, page_blocks
 from schemas.errors import DocumentError, Skipped
@@ -22,9 +23,7 @@ def parse_image(data: bytes, settings: ParsingSettings) -> Parsed:
     except Image.DecompressionBombError as error:
         raise DocumentError("parse", f"the image is too large to unpack ({error})") from error
     count = getattr(image, "n_frames", 1)
-    if count > settings.max_pages:
-        limit = f"parsing.max_pages ({settings.max_pages})"
-        raise DocumentError("parse", f"the image has {count} frames, more than {limit}")
+    check_pages(count, settings, "image", "frames")
     paged = image.format == "TIFF"  # The frames of the others are an animation, or a camera's previews.
     languages = tesseract.languages(settings)
     if settings.ocr_languages == ():

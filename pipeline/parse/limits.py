@@ -13,9 +13,9 @@ def check_depth(depth: int, settings: ParsingSettings) -> None:
         raise too_deep(settings)
 
 
-def check_slides(count: int, settings: ParsingSettings) -> None:
+def check_pages(count: int, settings: ParsingSettings, what: str, pages: str) -> None:
     if count > settings.max_pages:
-        reason = f"the file has {count} slides, more than parsing.max_pages ({settings.max_pages})"
+        reason = f"the {what} has {count} {pages}, more than parsing.max_pages ({settings.max_pages})"
         raise DocumentError("parse", reason)
 
 

@@ -14,7 +14,8 @@ from pipeline.parse.blocks import Parsed, list_block, one_line
 from pipeline.parse.decode import decode
 from pipeline.parse.front_matter import read_front_matter
 from pipeline.parse.html import parse_html
-from pipeline.parse.text import is_key, read_text
+from pipeline.parse.keys import is_key
+from pipeline.parse.text import read_text
 from schemas.document import Block
 from schemas.errors import DocumentError, Skipped
 from schemas.settings import ParsingSettings
@@ -127,10 +128,9 @@ def _message(
         try:
             parsed = _read_attachment(attachment, read)
         except (Skipped, DocumentError) as error:
+            # So that the message is read again when the installed languages change.
             if isinstance(error, DocumentError) and re.search("OCR|tesseract", error.reason):
-                ocr.append(
-                    tesseract.languages(settings)
-                )  # So that the message is read again when they change.
+                ocr.append(tesseract.languages(settings))
             if not attachment.inline:
                 warnings.append(f"attachment {name} was left out: {error}")
             continue

@@ -12,8 +12,9 @@ from pipeline.parse.anydoc_blocks import anydoc_blocks
 from pipeline.parse.blocks import Parsed, cell_text, one_line
 from pipeline.parse.formats import Format
 from pipeline.parse.limits import too_deep
-from pipeline.parse.oxide_blocks import Node, oxide_blocks
-from pipeline.parse.package import ENCRYPTED, properties_of, read_part
+from pipeline.parse.oxide_blocks import oxide_blocks, read_oxide
+from pipeline.parse.package import ENCRYPTED, read_part
+from pipeline.parse.properties import properties_of
 from pipeline.parse.rtf import shown_rtf
 from pipeline.parse.shown import shown_docx, shown_odt
 from schemas.document import Block
@@ -34,7 +35,8 @@ def parse_office(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed
         if kind != "DOCX":
             raise DocumentError("parse", f"the file is too large for the {kind} parser ({error})") from error
         # anydoc stops at two million XML nodes, which a long and much edited document can pass.
-        blocks = [block for section in _sections(data, kind) for block in oxide_blocks(section["elements"])]
+        sections = read_oxide(data, kind)["sections"]
+        blocks = [block for section in sections for block in oxide_blocks(section["elements"])]
     # Last and once each, where they can neither pass for the title nor part a section.
     seen = {one_line(block.text) for block in blocks}
     lines = dict.fromkeys(map(one_line, _margins(data, kind)))
@@ -59,18 +61,10 @@ def read_blocks(data: bytes, kind: Format, settings: ParsingSettings) -> list[Bl
     return blocks
 
 
-def _sections(data: bytes, kind: Format) -> list[Node]:
-    import office_oxide
-
-    return list(
-        office_oxide.Document.from_bytes(data, "doc" if kind == "DOC" else "docx").to_ir()["sections"]
-    )
-
-
 def _margins(data: bytes, kind: Format) -> Iterator[str]:
     """The paragraphs of the headers and footers, which anydoc leaves out."""
     if kind == "DOC":
-        for section in _sections(data, kind):
+        for section in read_oxide(data, kind)["sections"]:
             parts = (part for key, part in section.items() if key.endswith(("header", "footer")) and part)
             yield from (cell_text([block]) for block in oxide_blocks(parts))
     elif kind in ("DOCX", "ODT"):

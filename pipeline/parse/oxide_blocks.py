@@ -1,12 +1,19 @@
 """office-oxide's document model to blocks."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
-from pipeline.parse.blocks import cell_text, list_block, list_item, one_line, table_block
+from pipeline.parse.blocks import cell_text, list_block, list_item, one_line, table_block, unmerged
+from pipeline.parse.formats import Format
 from schemas.document import Block
 
 Node = dict[str, Any]
+
+
+def read_oxide(data: bytes, kind: Format) -> Node:
+    import office_oxide
+
+    return office_oxide.Document.from_bytes(data, cast("Any", kind.lower())).to_ir()
 
 
 def oxide_blocks(nodes: Iterable[Node]) -> Iterator[Block]:
@@ -45,14 +52,8 @@ def _list(node: Node) -> Block:
 
 
 def oxide_grid(table: Node) -> list[list[str]]:
-    """A cell that spans rows is repeated in each, so that a row can be read alone."""
-    grid: list[dict[int, str]] = [{} for _ in table["rows"]]
-    for index, row in enumerate(table["rows"]):
-        column = 0
-        for cell in row["cells"]:
-            while column in grid[index]:
-                column += 1
-            text = cell_text(oxide_blocks(cell["content"]))
-            for cells in grid[index : index + max(cell["row_span"], 1)]:
-                cells.update(dict.fromkeys(range(column, column + cell["col_span"]), "") | {column: text})
-    return [[cells.get(n, "") for n in range(max(cells, default=-1) + 1)] for cells in grid]
+    return unmerged([map(_cell, row["cells"]) for row in table["rows"]])
+
+
+def _cell(cell: Node) -> tuple[str, int, int]:
+    return cell_text(oxide_blocks(cell["content"])), cell["row_span"], cell["col_span"]

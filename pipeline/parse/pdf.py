@@ -8,6 +8,7 @@ from liteparse import LiteParse, ParseError
 
 from pipeline.parse import pdf_second
 from pipeline.parse.blocks import Parsed
+from pipeline.parse.limits import check_pages
 from pipeline.parse.ocr import name_pages
 from pipeline.parse.pdf_layout import read_layout
 from pipeline.parse.pdf_margins import remove_running_lines
@@ -31,12 +32,12 @@ _PARSER: Parser = partial(
 
 def parse_pdf(data: bytes, settings: ParsingSettings) -> Parsed:
     parser, total = _open(data, settings.passwords)
-    _check_length(total, settings)
+    check_pages(total, settings, "PDF", "pages")
     pages = _read_pages(data, parser) if total else []
     reader = pdf_second.open_reader(data, settings.passwords)
     if reader and not total:
         total = pdf_second.count_pages(reader)
-        _check_length(total, settings)
+        check_pages(total, settings, "PDF", "pages")
     failed = set(range(1, total + 1)) - {page.number for page in pages}
     if reader and failed:
         pages = sorted([*pages, *pdf_second.read_pages(reader, failed)], key=lambda page: page.number)
@@ -69,12 +70,6 @@ def _open(data: bytes, passwords: Sequence[str]) -> tuple[Parser, int]:
                 return parser, 0
     advice = "none of parsing.passwords opens it" if passwords else "add it to parsing.passwords"
     raise DocumentError("parse", f"the PDF is encrypted and needs a password: {advice}")
-
-
-def _check_length(total: int, settings: ParsingSettings) -> None:
-    if total > settings.max_pages:
-        limit = f"parsing.max_pages ({settings.max_pages})"
-        raise DocumentError("parse", f"the PDF has {total} pages, more than {limit}")
 
 
 def _read_pages(data: bytes, parser: Parser) -> list[Page]:

@@ -1,10 +1,9 @@
-"""JSON and JSON Lines as `path: value` lines, one list a record, and notebooks as their cells."""
+"""JSON and JSON Lines as `path: value` lines, one list a record."""
 
 import json
 import re
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from pipeline.parse.blocks import Parsed, code_block, list_block, list_item
 from pipeline.parse.limits import check_depth
@@ -78,26 +77,3 @@ def _fields(value: object, path: str, depth: int, settings: ParsingSettings) -> 
             yield from _fields(item, path, depth + 1, settings)
             if isinstance(item, list | tuple) and "." not in path:
                 yield None
-
-
-def parse_notebook(text: str) -> Parsed:
-    from pipeline.parse.markdown import markdown_blocks
-
-    notebook = json.loads(text, strict=False)
-    about = notebook.get("metadata", {})
-    language = about.get("language_info", {}).get("name") or about.get("kernelspec", {}).get("language", "")
-    cells = [cell for sheet in notebook.get("worksheets", [notebook]) for cell in sheet["cells"]]
-    blocks: list[Block] = []
-    for cell in cells:
-        source = "".join(cell.get("source") or cell.get("input") or "")
-        blocks += [code_block(source, language)] if cell["cell_type"] == "code" else markdown_blocks(source)
-        blocks += [code_block(_output(output)) for output in cell.get("outputs", [])]
-    if not any(block.text.strip() for block in blocks):
-        raise Skipped("empty")
-    return Parsed(blocks, properties={"title": about.get("title"), "author": about.get("authors")})
-
-
-def _output(output: dict[str, Any]) -> str:
-    if "ename" in output:
-        return f"{output['ename']}: {output.get('evalue', '')}"
-    return "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))

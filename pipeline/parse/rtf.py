@@ -7,17 +7,7 @@ from contextlib import suppress
 
 _UNSEEN = re.compile(rb"\\(v|deleted)(?![a-z])")
 _TOKEN = re.compile(rb"\\([a-zA-Z]+)(-?\d+)? ?|\\'..|\\.|[{}]|[^\\{}]+", re.S)
-_CHARACTERS = {
-    b"u",
-    b"tab",
-    b"emdash",
-    b"endash",
-    b"bullet",
-    b"lquote",
-    b"rquote",
-    b"ldblquote",
-    b"rdblquote",
-}
+_CHARACTERS = set(b"u tab emdash endash bullet lquote rquote ldblquote rdblquote".split())
 
 
 def shown_rtf(data: bytes) -> bytes:

@@ -11,8 +11,9 @@ from pipeline.enrich import sane_title
 from pipeline.parse.blocks import Parsed
 from pipeline.parse.formats import Format
 from pipeline.parse.grid import grid_blocks
-from pipeline.parse.oxide_blocks import Node, oxide_blocks, oxide_grid
-from pipeline.parse.package import ENCRYPTED, properties_of
+from pipeline.parse.oxide_blocks import Node, oxide_blocks, oxide_grid, read_oxide
+from pipeline.parse.package import ENCRYPTED
+from pipeline.parse.properties import properties_of
 from pipeline.parse.shown import shown_ods
 from schemas.document import Block
 from schemas.errors import DocumentError
@@ -47,7 +48,7 @@ def _is_small_excel(data: bytes, kind: Format) -> bool:
 
 def _as_shown(data: bytes, kind: Format) -> Sheets:
     try:
-        workbook = office_oxide.Document.from_bytes(data, "xls" if kind == "XLS" else "xlsx").to_ir()
+        workbook = read_oxide(data, kind)
     except office_oxide.OfficeOxideError:  # Older and binary workbooks, which calamine reads.
         yield from _as_stored(data)
         return

@@ -8,10 +8,11 @@ from lxml import etree
 
 from pipeline.parse.blocks import Parsed
 from pipeline.parse.formats import Format
-from pipeline.parse.limits import check_slides
+from pipeline.parse.limits import check_pages
 from pipeline.parse.office import read_blocks
-from pipeline.parse.oxide_blocks import oxide_blocks
-from pipeline.parse.package import ENCRYPTED, properties_of, read_part, with_parts
+from pipeline.parse.oxide_blocks import oxide_blocks, read_oxide
+from pipeline.parse.package import ENCRYPTED, read_part, with_parts
+from pipeline.parse.properties import properties_of
 from schemas.document import Block
 from schemas.errors import DocumentError
 from schemas.settings import ParsingSettings
@@ -42,16 +43,14 @@ def _powerpoint(data: bytes, kind: Format, settings: ParsingSettings) -> Slides:
 
     if kind == "PPTX":
         names = ZipFile(io.BytesIO(data)).namelist()
-        check_slides(sum(name.startswith("ppt/slides/slide") for name in names), settings)
+        check_pages(sum(name.startswith("ppt/slides/slide") for name in names), settings, "file", "slides")
     try:
-        slides = office_oxide.Document.from_bytes(data, "ppt" if kind == "PPT" else "pptx").to_ir()[
-            "sections"
-        ]
+        slides = read_oxide(data, kind)["sections"]
     except office_oxide.OfficeOxideError as error:
         if "encrypt" in str(error).lower():
             raise DocumentError("parse", ENCRYPTED) from error
         raise
-    check_slides(len(slides), settings)
+    check_pages(len(slides), settings, "file", "slides")
     return [
         None if it.get("hidden") else list(oxide_blocks([*it["elements"], *(it.get("speaker_notes") or [])]))
         for it in slides
@@ -63,7 +62,7 @@ def _impress(data: bytes, settings: ParsingSettings) -> Slides:
     source, mark = ZipFile(io.BytesIO(data)), uuid.uuid4().hex
     content = read_part(source, "content.xml")
     pages = content.findall(".//{*}presentation/{*}page")
-    check_slides(len(pages), settings)
+    check_pages(len(pages), settings, "file", "slides")
     for page in pages:
         page.addnext(etree.fromstring(_DIVIDER.format("urn:oasis:names:tc:opendocument:xmlns:", mark)))
     slides: list[list[Block]] = [[]]

@@ -15,11 +15,15 @@ _FRESH_SECONDS = 30  # A server notices a new language this soon.
 
 def languages(settings: ParsingSettings) -> str:
     """The wanted languages that are installed, as "eng+vie". Empty if there is no OCR."""
-    wanted = DEFAULT_LANGUAGES if settings.ocr_languages is None else settings.ocr_languages
+    wanted = _wanted(settings)
     if not wanted or not (program := shutil.which("tesseract")):
         return ""
     installed = _installed(program, os.environ.get("TESSDATA_PREFIX"), time.monotonic() // _FRESH_SECONDS)
     return "+".join(language for language in wanted if language in installed)
+
+
+def _wanted(settings: ParsingSettings) -> Sequence[str]:
+    return DEFAULT_LANGUAGES if settings.ocr_languages is None else settings.ocr_languages
 
 
 @lru_cache(1)
@@ -29,7 +33,7 @@ def _installed(program: str, *_: object) -> list[str]:
 
 def remedy(settings: ParsingSettings, needed: Sequence[str] = ()) -> str:
     """What to do so that OCR runs, in the `needed` languages if any are given."""
-    wanted = DEFAULT_LANGUAGES if settings.ocr_languages is None else settings.ocr_languages
+    wanted = _wanted(settings)
     if not wanted:
         return "OCR is turned off by parsing.ocr_languages"
     packages = " ".join(f"tesseract-ocr-{code.lower().replace('_', '-')}" for code in needed or wanted)

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.parse.blocks import Parsed, code_block
 from pipeline.parse.formats import Format
 from pipeline.parse.html import parse_html
-from pipeline.parse.package import properties_of
+from pipeline.parse.properties import properties_of
 from pipeline.parse.text import read_body
 from schemas.document import Block
 from schemas.errors import DocumentError

@@ -32,9 +32,8 @@ def parse_xml(text: str, settings: ParsingSettings) -> Parsed:
     declared = root.getroottree().docinfo.internalDTD
     entities = {it.name: it.content or "" for it in declared.iterentities()} if declared else {}
     for entity in root.iter(etree.Entity):
-        entity.tail = html.unescape(entities.get(str(entity.text)[1:-1], str(entity.text))) + (
-            entity.tail or ""
-        )
+        text = html.unescape(entities.get(str(entity.text)[1:-1], str(entity.text)))
+        entity.tail = text + (entity.tail or "")
     etree.strip_elements(root, etree.Entity, with_tail=False)
     return Parsed(record_blocks(_fields(root, _name(root.tag) if not len(root) else "")))
 
@@ -49,9 +48,7 @@ def _fields(element: etree._Element, path: str) -> Iterator[str | None]:
             yield field(f"{path}.{_name(name)}".lstrip("."), value)
     if any(text and text.strip() for text in (element.text, *(child.tail for child in element))):
         for child in element.iterdescendants():
-            if (
-                not (child.tail or "").strip() or not child.text
-            ):  # Blocks or a line break, not part of a word.
+            if not (child.tail or "").strip() or not child.text:  # Blocks or a break, not part of a word.
                 child.tail = f" {child.tail or ''}"
         yield field(path, one_line("".join(element.itertext())))
         return
