@@ -1,7 +1,5 @@
 """Web pages, from a list or a sitemap. Links are not followed."""
 
-import gzip
-import io
 import json
 import re
 import uuid
@@ -12,21 +10,18 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from httpx import URL, InvalidURL
-from lxml import etree
+from httpx import URL
 
 from pipeline.sources import Entry, Listing
 from pipeline.sources.fetch import Fetcher
 from pipeline.sources.remote import as_os_error, content_stamp
-from pipeline.sources.rules import why_left_out
+from pipeline.sources.rules import is_sidecar, why_left_out
+from pipeline.sources.sitemap import expand_sitemaps
 from schemas.base import digest
 from schemas.config import SourceSettings
 
-_SITEMAP = re.compile(r"(\.xml|\.xml\.gz|/sitemap)$", re.IGNORECASE)
 _PAGE_SUFFIX = re.compile(r"|\.(php|aspx?|jsp|cgi|cfm|do|shtml|[^a-z].*)", re.IGNORECASE)
 _VALIDATORS = {"etag": "if-none-match", "last-modified": "if-modified-since"}
-_MAX_SITEMAP = 50 * 2**20  # The protocol's own limit.
-_MAX_SITEMAPS = 1000
 _CONNECTIONS = 4
 
 
@@ -48,7 +43,7 @@ class Site:
                     listing.unlisted[path] = found
                 else:
                     listing.skipped[path] = "not found"
-        if any(path.lower().endswith(".meta.json") for path in listing.unlisted):
+        if any(map(is_sidecar, listing.unlisted)):
             return Listing(unlisted=listing.unlisted | {"": "a sidecar cannot be read"})
         if not (paths or listing.unlisted):
             self._keep_only({digest(str(urls[path])) for path in [*listing.files, *listing.sidecars]})
@@ -81,20 +76,7 @@ class Site:
         except OSError as error:
             listing.unlisted[""] = str(error)
             return {}
-        sitemaps = [url for url in named if _SITEMAP.search(url.path)]
-        pages = [url for url in named if url not in sitemaps]
-        for sitemap in sitemaps:  # An index makes the list longer.
-            try:
-                with as_os_error(self._settings):
-                    is_index, found = self._read_sitemap(sitemap)
-                if not is_index:
-                    pages += found
-                elif len(sitemaps) + len(found) > _MAX_SITEMAPS:
-                    raise OSError(f"there are over {_MAX_SITEMAPS} sitemaps")
-                else:
-                    sitemaps += [url for url in found if url not in sitemaps]
-            except OSError as error:
-                listing.unlisted[""] = f"the sitemap {sitemap.path}: {error}"
+        pages = expand_sitemaps(named, self._fetcher, self._settings, listing)
         urls: dict[str, URL] = {}
         for url in sorted({page.copy_with(userinfo=b"", fragment=None) for page in pages}, key=str):
             path = _path_of(url, self._fetcher.home)
@@ -104,27 +86,6 @@ class Site:
                 listing.skipped[str(url)] = "another address has the same path"
         self._urls = self._urls | urls
         return urls
-
-    def _read_sitemap(self, url: URL) -> tuple[bool, Collection[URL]]:
-        reply = self._fetcher.get(url, _MAX_SITEMAP, {})
-        if reply.status != 200:
-            raise OSError(f"HTTP {reply.status}")
-        data = reply.body
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(_MAX_SITEMAP + 1)
-        if len(data) > _MAX_SITEMAP:
-            raise OSError("it unpacks to over 50 MB")
-        root = etree.fromstring(data.lstrip(), etree.XMLParser(resolve_entities=False, no_network=True))
-        kind = etree.QName(root).localname
-        if kind not in ("urlset", "sitemapindex"):
-            raise OSError("it is no sitemap")
-        try:
-            found = [
-                url.join(text) for loc in root.iterfind("*/{*}loc") if (text := (loc.text or "").strip())
-            ]
-        except InvalidURL as error:
-            raise OSError(f"it holds a bad address: {error}") from error
-        return kind == "sitemapindex", found
 
     def _look(self, url: URL) -> Entry | str | None:
         """The page's entry, or why it cannot be had, or None if it is gone."""
