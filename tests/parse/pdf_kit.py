@@ -9,8 +9,7 @@ import pytest
 from fpdf import FPDF
 from PIL import Image, ImageDraw, ImageFont
 
-from pipeline.parse import parse_document, tesseract
-from schemas.document import Document
+from pipeline.parse import tesseract
 from schemas.settings import ParsingSettings
 
 FONT = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
@@ -18,10 +17,6 @@ needs_ocr = pytest.mark.skipif(
     not os.environ.get("CI") and not (FONT.exists() and tesseract.languages(ParsingSettings()) == "eng+vie"),
     reason="needs tesseract with eng and vie, and the DejaVu fonts",
 )
-
-
-def parse(data: bytes, suffix: str = ".pdf", **settings: Any) -> Document:
-    return parse_document(data, suffix, ParsingSettings(**settings))
 
 
 def blank(orientation: str = "portrait") -> FPDF:

@@ -2,26 +2,20 @@ import io
 import json
 from email.message import EmailMessage
 from pathlib import Path
-from typing import Any
 
 import pytest
 from PIL import Image
 
 from pipeline.parse import dispatch, parse_document, supported
 from pipeline.parse.front_matter import read_front_matter
-from schemas.document import Document
 from schemas.errors import DocumentError, Skipped
 from schemas.settings import ParsingSettings
+from tests.parse.kit import parse
 
 CSV = "Team,Town,Cups\nBlues,Huế,1\nReds,Đà Nẵng,2\n"
 TABLE = "| Team | Town | Cups |\n| --- | --- | --- |\n| Blues | Huế | 1 |\n| Reds | Đà Nẵng | 2 |"
 KEY = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n"
 CLOSED = "---\nacl: [hr]\n---\nSalaries, by team"
-
-
-def parse(content: str | bytes, suffix: str, **settings: Any) -> Document:
-    data = content.encode() if isinstance(content, str) else content
-    return parse_document(data, suffix, ParsingSettings(**settings))
 
 
 def mail(attachments: dict[str, bytes]) -> EmailMessage:

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from schemas.errors import DocumentError, Skipped
-from tests.parse.pdf_kit import FONT, blank, needs_ocr, parse, pdf, picture, saved
+from tests.parse.kit import parse
+from tests.parse.pdf_kit import FONT, blank, needs_ocr, pdf, picture, saved
 
 pytestmark = needs_ocr
 ENGLISH = "Visitors must sign in at the front desk."
@@ -29,22 +30,22 @@ def displaced() -> bytes:
 
 
 def test_only_the_scanned_page_is_read_with_ocr() -> None:
-    document = parse(pdf("Typed text.", picture(ENGLISH), picture(VIETNAMESE)))
+    document = parse(pdf("Typed text.", picture(ENGLISH), picture(VIETNAMESE)), ".pdf")
     assert [(b.page, b.text) for b in document.blocks] == [(1, "Typed text."), (2, ENGLISH), (3, VIETNAMESE)]
     assert (document.ocr, document.warnings) == ("eng+vie", ())
 
 
 def test_displaced_vietnamese_is_read_again_or_refused() -> None:
-    assert parse(displaced()).markdown == VIETNAMESE
+    assert parse(displaced(), ".pdf").markdown == VIETNAMESE
     with pytest.raises(DocumentError, match=r"garbled Vietnamese.*tesseract-ocr-vie"):
-        parse(displaced(), ocr_languages=("eng",))
+        parse(displaced(), ".pdf", ocr_languages=("eng",))
 
 
 def test_without_tesseract_the_install_command_is_given(
     monkeypatch: pytest.MonkeyPatch, tmp_path: Path
 ) -> None:
     monkeypatch.setenv("PATH", str(tmp_path))
-    document = parse(pdf("Typed text.", picture(ENGLISH)))
+    document = parse(pdf("Typed text.", picture(ENGLISH)), ".pdf")
     [warning] = document.warnings
     assert (document.markdown, document.ocr) == ("Typed text.", "")
     assert "page 2" in warning and "apt install tesseract-ocr" in warning
@@ -58,7 +59,7 @@ def test_a_tesseract_that_hangs_costs_only_its_page(monkeypatch: pytest.MonkeyPa
     program.write_text('#!/bin/sh\n[ "$1" = --list-langs ] && echo eng || while :; do :; done\n')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    document = parse(pdf("Typed text.", picture(ENGLISH)), timeout_seconds=0.5)
+    document = parse(pdf("Typed text.", picture(ENGLISH)), ".pdf", timeout_seconds=0.5)
     assert (document.markdown, document.warnings) == ("Typed text.", ("OCR failed on page 2",))
 
 

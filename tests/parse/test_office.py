@@ -1,69 +1,17 @@
 import io
 import zipfile
 from datetime import UTC, datetime
-from typing import Any
 
 import docx
 import openpyxl
-import pptx
 import pytest
 from msoffcrypto.format.ooxml import OOXMLFile
 from PIL import Image
 
-from pipeline.parse import parse_document, supported
-from schemas.document import Document
+from pipeline.parse import supported
 from schemas.errors import DocumentError, Skipped
-from schemas.settings import ParsingSettings
-
-ODF = "urn:oasis:names:tc:opendocument:xmlns:"
-
-
-def parse(data: bytes, suffix: str, **settings: Any) -> Document:
-    return parse_document(data, suffix, ParsingSettings(**settings))
-
-
-def saved(file: Any) -> bytes:
-    file.save(out := io.BytesIO())
-    return out.getvalue()
-
-
-def zipped(parts: dict[str, str | bytes]) -> bytes:
-    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in parts.items():
-            archive.writestr(name, content)
-    return out.getvalue()
-
-
-def word(*paragraphs: str) -> bytes:
-    file = docx.Document()
-    for text in paragraphs:
-        file.add_paragraph(text)
-    return saved(file)
-
-
-def open_document(kind: str, body: str) -> bytes:
-    names = {name: name for name in ("office", "text", "table", "meta", "presentation")} | {"draw": "drawing"}
-    spaces = " ".join(f'xmlns:{prefix}="{ODF}{name}:1.0"' for prefix, name in names.items())
-    return zipped(
-        {
-            "mimetype": f"application/vnd.oasis.opendocument.{kind}",
-            "META-INF/manifest.xml": f'<manifest:manifest xmlns:manifest="{ODF}manifest:1.0"/>',
-            "meta.xml": f"<office:meta {spaces}><meta:initial-creator>Lan</meta:initial-creator>"
-            "</office:meta>",
-            "content.xml": f"<office:document-content {spaces}><office:body><office:{kind}>{body}"
-            f"</office:{kind}></office:body></office:document-content>",
-        }
-    )
-
-
-def deck() -> bytes:
-    file = pptx.Presentation()
-    for title in ("Plan", "", "Costs"):
-        slide = file.slides.add_slide(file.slide_layouts[5 if title else 6])
-        if title:
-            slide.shapes.title.text = title
-    slide.notes_slide.notes_text_frame.text = "Mention the rent."
-    return saved(file)
+from tests.parse.kit import parse
+from tests.parse.office_kit import deck, open_document, saved, word, zipped
 
 
 def test_docx_structure_and_properties() -> None:

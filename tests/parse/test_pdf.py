@@ -11,14 +11,15 @@ from pipeline.parse import pdf as pdf_module
 from pipeline.parse.pdf_garbled import has_unmapped_glyphs, is_broken_vietnamese
 from pipeline.parse.pdf_page import Line, Page, Piece, page_blocks
 from schemas.errors import DocumentError
-from tests.parse.pdf_kit import blank, parse, pdf, write
+from tests.parse.kit import parse
+from tests.parse.pdf_kit import blank, pdf, write
 
 SAMPLE = Path(__file__).parents[2] / "data" / "sample"
 BODY = "Claims are filed within the month.\nA manager approves each of them.\nFinance pays on Fridays."
 
 
 def test_blocks_have_pages_and_pages_without_text_are_named() -> None:
-    document = parse(pdf("Set max_size to a * b.", "", "", "Then restart.", ""))
+    document = parse(pdf("Set max_size to a * b.", "", "", "Then restart.", ""), ".pdf")
     assert [(b.page, b.text) for b in document.blocks] == [
         (1, "Set max_size to a * b."),
         (4, "Then restart."),
@@ -28,21 +29,21 @@ def test_blocks_have_pages_and_pages_without_text_are_named() -> None:
 
 def test_three_thousand_pages_are_read_unless_the_limit_is_lower() -> None:
     data = pdf(*(f"This is sheet {n}." for n in range(1, 3001)))
-    assert [(b.page, b.text) for b in parse(data).blocks] == [
+    assert [(b.page, b.text) for b in parse(data, ".pdf").blocks] == [
         (n, f"This is sheet {n}.") for n in range(1, 3001)
     ]
     with pytest.raises(DocumentError, match=r"3000 pages.*parsing\.max_pages"):
-        parse(data, max_pages=2999)
+        parse(data, ".pdf", max_pages=2999)
 
 
 @pytest.mark.parametrize(("recorded", "title"), [("Travel", "Travel"), ("Microsoft Word - v2.doc", "")])
 def test_title_property_is_used_if_sane(recorded: str, title: str) -> None:
-    assert parse(pdf("Some text here.", title=recorded)).title == title
+    assert parse(pdf("Some text here.", title=recorded), ".pdf").title == title
 
 
 @pytest.mark.parametrize("password", ["", "word"])
 def test_passwords_open_text_and_properties(password: str) -> None:
-    document = parse(pdf("Not for all.", title="Pay", password=password), passwords=("wrong", "word"))
+    document = parse(pdf("Not for all.", title="Pay", password=password), ".pdf", passwords=("wrong", "word"))
     assert (document.markdown, document.title) == ("Not for all.", "Pay")
 
 
@@ -57,7 +58,7 @@ def test_passwords_open_text_and_properties(password: str) -> None:
 )
 def test_a_bad_file_fails_with_its_cause(data: bytes, cause: str) -> None:
     with pytest.raises(DocumentError, match=cause) as caught:
-        parse(data)
+        parse(data, ".pdf")
     assert (caught.value.stage, caught.value.passing) == ("parse", False)
 
 
@@ -66,13 +67,13 @@ def test_pypdf_reads_what_liteparse_cannot(monkeypatch: pytest.MonkeyPatch) -> N
         raise ParseError("invalid format")
 
     monkeypatch.setattr(LiteParse, "parse", fail)
-    assert [(b.page, b.text) for b in parse(pdf("One.", "Two.")).blocks] == [(1, "One."), (2, "Two.")]
+    assert [(b.page, b.text) for b in parse(pdf("One.", "Two."), ".pdf").blocks] == [(1, "One."), (2, "Two.")]
 
 
 def test_pages_that_both_parsers_fail_on_are_named(monkeypatch: pytest.MonkeyPatch) -> None:
     read = pdf_module._read_pages
     monkeypatch.setattr(pdf_module, "_read_pages", lambda *args: read(*args)[:1])
-    document = parse(pdf("One.", "", "Three."))
+    document = parse(pdf("One.", "", "Three."), ".pdf")
     assert (document.markdown, document.warnings) == ("One.\n\nThree.", ("could not read page 2",))
 
 
@@ -83,7 +84,7 @@ def test_columns_are_read_one_after_the_other() -> None:
         write(
             file, "\n".join(f"the {side} column goes on and on with its line {n}" for n in range(30)), x, 50
         )
-    text = parse(bytes(file.output())).markdown
+    text = parse(bytes(file.output()), ".pdf").markdown
     assert text.rindex("left") < text.index("right")
 
 
@@ -92,7 +93,7 @@ def test_a_table_over_several_pages_keeps_every_cell() -> None:
     file.add_page()
     with file.table([["Team", "Days", "Place"], *(["Sales", str(n), "Hanoi"] for n in range(120))]):
         pass
-    document = parse(bytes(file.output()))
+    document = parse(bytes(file.output()), ".pdf")
     assert re.findall(r"\| Sales \| (\d+) \| Hanoi \|", document.markdown) == list(map(str, range(120)))
 
 
@@ -102,7 +103,7 @@ def test_the_outline_gives_headings_and_their_levels() -> None:
         file.add_page()
         file.start_section(title, level)
         write(file, f"{title}\n{BODY}" if printed else BODY)
-    blocks = parse(bytes(file.output())).blocks
+    blocks = parse(bytes(file.output()), ".pdf").blocks
     assert [(b.text, b.level) for b in blocks[::2]] == [("Travel", 1), ("By train", 2), ("Meals", 1)]
     assert [b.text for b in blocks[1::2]] == [BODY.replace("\n", " ")] * 3
 
@@ -115,7 +116,7 @@ def test_running_lines_stay_once_and_page_numbers_go(footer: str) -> None:
         file.text(20, 12, "Staff handbook")
         write(file, BODY)
         file.text(90, 288, footer.format(page))
-    texts = [block.text for block in parse(bytes(file.output())).blocks]
+    texts = [block.text for block in parse(bytes(file.output()), ".pdf").blocks]
     assert texts == ["Staff handbook", *[BODY.replace("\n", " ")] * 5]
 
 
@@ -128,7 +129,7 @@ def test_content_at_the_top_of_every_page_stays(orientation: str, top: str) -> N
         file.add_page()
         write(file, f"{top.format(page)}\n" * (3 if top == BODY else 1), y=15)
         write(file, "Something else.")
-    text = parse(bytes(file.output())).markdown
+    text = parse(bytes(file.output()), ".pdf").markdown
     assert text.count(top.split()[0]) == (15 if top == BODY else 5)
 
 
@@ -144,7 +145,7 @@ def test_contents_go_and_hyphens_are_mended() -> None:
         file.add_page()
         write(file, title, y=80)
         write(file, "All of the infor-\nmation is in the self-\nservice portal.")
-    texts = [block.text for block in parse(bytes(file.output())).blocks]
+    texts = [block.text for block in parse(bytes(file.output()), ".pdf").blocks]
     assert texts == [
         text for title in titles for text in (title, "All of the information is in the self-service portal.")
     ]
@@ -167,7 +168,7 @@ def test_garbled_text_is_told_from_sound_text() -> None:
 
 
 def test_vietnamese_pdf_of_the_sample() -> None:
-    document = parse((SAMPLE / "finance" / "cong-tac-phi.pdf").read_bytes())
+    document = parse((SAMPLE / "finance" / "cong-tac-phi.pdf").read_bytes(), ".pdf")
     assert (document.title, document.language) == ("Quy định công tác phí", "vi")
     assert ("heading", "Tạm ứng", 2) in [(block.kind, block.text, block.page) for block in document.blocks]
 
@@ -175,7 +176,7 @@ def test_vietnamese_pdf_of_the_sample() -> None:
 def test_memory_levels_off_over_two_hundred_files() -> None:
     sizes = []
     for number in range(200):
-        parse(pdf(*[f"Claim {number}.\n{BODY}"] * 3))
+        parse(pdf(*[f"Claim {number}.\n{BODY}"] * 3), ".pdf")
         if number in (49, 199):
             gc.collect()
             sizes.append(psutil.Process().memory_info().rss)
@@ -201,6 +202,6 @@ def test_a_footnote_or_sentence_in_large_type_is_no_heading(line: str) -> None:
             "The company sold more of its goods than in the year before, at a higher price.\n" * 6,
             y=y + 12,
         )
-    document = parse(bytes(file.output()))
+    document = parse(bytes(file.output()), ".pdf")
     assert [block.text for block in document.blocks if block.kind == "heading"] == ["Results"]
     assert line.lstrip("* ") in document.markdown

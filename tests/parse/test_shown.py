@@ -8,7 +8,8 @@ import openpyxl
 import pptx
 import pytest
 
-from tests.parse.test_office import ODF, deck, open_document, parse, saved, zipped
+from tests.parse.kit import parse
+from tests.parse.office_kit import ODF, deck, open_document, saved, zipped
 
 
 @pytest.mark.parametrize("state", ["hidden", "veryHidden"])

@@ -5,10 +5,9 @@ import unicodedata
 import pytest
 
 from pipeline.clean import clean_text
-from pipeline.parse import parse_document, supported
-from schemas.document import Document
+from pipeline.parse import supported
 from schemas.errors import DocumentError, Skipped
-from schemas.settings import ParsingSettings
+from tests.parse.kit import parse
 
 VIETNAMESE = """# Quy định nghỉ phép
 
@@ -16,12 +15,6 @@ Nhân viên được nghỉ phép mười lăm ngày mỗi năm và hưởng ngu
 Đơn xin nghỉ phải được gửi cho quản lý trước ít nhất năm ngày làm việc.
 """
 ENGLISH = "Employees get fifteen days of paid leave a year, and may carry five of them over."
-
-
-def parse(content: str | bytes, suffix: str = ".md") -> Document:
-    return parse_document(
-        content.encode() if isinstance(content, str) else content, suffix, ParsingSettings()
-    )
 
 
 def cp1258(text: str) -> bytes:
@@ -61,12 +54,12 @@ def test_a_legacy_byte_far_into_the_file_is_read() -> None:
     "code", ["~~~sh\n# a comment\n\nls\n~~~", "```yaml\na:\n  b: 1\n```", "```make\nall:\n\tcc main.c\n```"]
 )
 def test_fenced_code_is_kept_as_written(code: str) -> None:
-    assert [(b.kind, b.text) for b in parse(f"Run:\n\n{code}\n").blocks[1:]] == [("code", code)]
+    assert [(b.kind, b.text) for b in parse(f"Run:\n\n{code}\n", ".md").blocks[1:]] == [("code", code)]
 
 
 @pytest.mark.parametrize("source", ["    if a:\n        b()\n", "```\nif a:\n    b()\n"])
 def test_indented_and_unclosed_code_gets_whole_fences(source: str) -> None:
-    assert parse(source).markdown == "```\nif a:\n    b()\n```"
+    assert parse(source, ".md").markdown == "```\nif a:\n    b()\n```"
 
 
 def test_markdown_blocks() -> None:
@@ -74,7 +67,7 @@ def test_markdown_blocks() -> None:
     source = (
         f"# The *`Vec`* [type](x) {{#id}}\n\n<!-- note -->\n\n{table}\n\n{items}\n\nEnd\n---\n[^1]: Source"
     )
-    assert [(b.kind, b.level, b.text) for b in parse(source).blocks] == [
+    assert [(b.kind, b.level, b.text) for b in parse(source, ".md").blocks] == [
         ("heading", 1, "The Vec type"),
         ("table", 0, table),
         ("list", 0, items),
@@ -102,7 +95,7 @@ def test_plain_text_is_not_read_as_markdown() -> None:
     ],
 )
 def test_only_a_leading_top_heading_is_a_title(source: str, title: str) -> None:
-    assert parse(source).title == title
+    assert parse(source, ".md").title == title
 
 
 @pytest.mark.parametrize(
@@ -111,7 +104,7 @@ def test_only_a_leading_top_heading_is_a_title(source: str, title: str) -> None:
     ids=["vi", "en", "too short", "half and half"],
 )
 def test_language(text: str, language: str | None) -> None:
-    assert parse(text).language == language
+    assert parse(text, ".md").language == language
 
 
 def test_cleaning() -> None:
@@ -137,7 +130,7 @@ def test_skipped(data: bytes, suffix: str, reason: str) -> None:
 
 
 def test_a_page_about_keys_is_no_key_file() -> None:
-    assert parse("# Keys\n\nOne starts with\n-----BEGIN PRIVATE KEY-----").title == "Keys"
+    assert parse("# Keys\n\nOne starts with\n-----BEGIN PRIVATE KEY-----", ".md").title == "Keys"
 
 
 def test_binary_data_is_not_text() -> None:
@@ -159,4 +152,4 @@ def test_importing_loads_no_parser_library() -> None:
 )
 def test_pasted_spaces_and_colour_codes_change_nothing(typed: str) -> None:
     rest = f"\n\n{ENGLISH}" * 5
-    assert parse(typed + rest) == parse("# Leave\nAsk first,\nthen go." + rest)
+    assert parse(typed + rest, ".md") == parse("# Leave\nAsk first,\nthen go." + rest, ".md")

@@ -1,0 +1,12 @@
+"""What the parsers' tests share."""
+
+from typing import Any
+
+from pipeline.parse import parse_document
+from schemas.document import Document
+from schemas.settings import ParsingSettings
+
+
+def parse(content: str | bytes, suffix: str, **settings: Any) -> Document:
+    data = content.encode() if isinstance(content, str) else content
+    return parse_document(data, suffix, ParsingSettings(**settings))
