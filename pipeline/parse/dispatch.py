@@ -14,6 +14,8 @@ from schemas.settings import Parser, ParsingSettings
 
 # White space and byte order marks, in UTF-8, 16 or 32. NULs alone are what a crash leaves, not emptiness.
 _BLANK = re.compile(rb"(\xef\xbb\xbf|\s|\xc2\xa0)*+|(\0\0)?(\xff\xfe|\xfe\xff)[\s\0]*")
+_LFS_POINTER = re.compile(rb"version \S+/spec/v1\s+oid sha256:")
+_BINARY = ("PDF", "image", "DOCX", "ODT", "EPUB", "PPT", "PPTX", "ODP", "XLS", "XLSX", "ODS", "MSG")
 
 
 def read(
@@ -25,6 +27,9 @@ def read(
         raise Skipped("empty")
     suffix = suffix.lower()
     named, kind = SUFFIXES.get(suffix), format_of(suffix, data)
+    if kind in _BINARY and _LFS_POINTER.match(data):
+        reason = "the file is only a Git LFS pointer: run `git lfs pull` in a checkout, and index that folder"
+        raise DocumentError("parse", reason)
     try:
         if kind == "package":
             from pipeline.parse.package import package_format

@@ -139,6 +139,13 @@ def test_a_damaged_file_fails(data: bytes, suffix: str) -> None:
         parse(data, suffix)
 
 
+@pytest.mark.parametrize("suffix", [".docx", ".pptx", ".xlsx", ".pdf", ".png"])
+def test_a_git_lfs_pointer_says_so(suffix: str) -> None:
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 37069\n"
+    with pytest.raises(DocumentError, match="git lfs pull"):
+        parse(pointer, suffix)
+
+
 def test_an_encrypted_file_says_so() -> None:
     OOXMLFile(io.BytesIO(word("Secret"))).encrypt("word", out := io.BytesIO())
     with pytest.raises(DocumentError, match="encrypted"):
