@@ -8,12 +8,20 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from typer.main import get_command
+
+from ragline.cli import app
+from schemas.config import Config
 from schemas.payload import INDEXED_FIELDS, Payload
 
 DOCS = Path(__file__).parent
 _PART = re.compile(r"(<!-- generated: (\S+) -->\n)(?:(?!<!-- generated:).)*?(<!-- end generated -->)", re.S)
+_SHARED_OPTIONS = ("--config", "--json", "--prefect")
+_BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
 def payload_schema() -> dict[str, Any]:
@@ -44,6 +52,113 @@ def type_name(schema: dict[str, Any]) -> str:
     return str(schema.get("format", schema["type"]))
 
 
+def commands() -> dict[str, Any]:
+    """Read as data, since the help that Typer prints varies with the terminal."""
+    group: Any = get_command(app)
+    return {name: command for name, command in group.commands.items() if not command.hidden}
+
+
+def cli_commands() -> str:
+    every = commands()
+    shared = {it.opts[0]: it for each in every.values() for it in each.params if is_shared(it)}
+    parts = [" · ".join(f"[{name}](#{name})" for name in every) + "\n"]
+    parts += ["## Shared options\n", parameters(shared[name] for name in _SHARED_OPTIONS)]
+    for name, command in every.items():
+        shown = [it for it in command.params if not it.hidden]
+        own = [it for it in shown if it.help and not is_shared(it)]
+        parts += [f"## {name}\n", " ".join(command.help.split()) + "\n"]
+        parts += [f"```text\n{usage(name, shown)}\n```\n", *([parameters(own)] if own else [])]
+    return "\n".join(parts)
+
+
+def is_shared(parameter: Any) -> bool:
+    return parameter.opts[0] in _SHARED_OPTIONS
+
+
+def usage(name: str, shown: Iterable[Any]) -> str:
+    lines = [f"ragline {name}"]
+    for it in sorted(shown, key=lambda it: it.param_type_name == "option"):
+        word = (written(it) if it.required else f"[{written(it)}]") + "..." * it.multiple
+        if len(lines[-1]) + len(word) > 100:
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return "\n".join(lines)
+
+
+def written(parameter: Any) -> str:
+    """As it is typed: `--mode hybrid|dense|bm25`."""
+    value = parameter.metavar or "|".join(choices(parameter)) or parameter.name.upper()
+    if parameter.param_type_name == "argument":
+        return str(value)
+    names = "/".join([*parameter.opts, *parameter.secondary_opts])
+    return names if parameter.is_flag else f"{names} {value}"
+
+
+def choices(parameter: Any) -> tuple[str, ...]:
+    kind = parameter.type_descriptor.annotation
+    return get_args(kind) if get_origin(kind) is Literal else ()
+
+
+def parameters(shown: Iterable[Any]) -> str:
+    def row(it: Any) -> tuple[str, str, str]:
+        default = "" if it.default is None or it.default is False else f"`{it.default}`"
+        bounds = "" if it.min is None else f" From {it.min}{'' if it.max is None else f' to {it.max}'}."
+        return f"`{written(it)}`", default, it.help + bounds
+
+    return table(("Argument", "Default", "Meaning"), map(row, shown))
+
+
+def config_keys() -> str:
+    return "\n".join(section(Config, "", "RAGLINE_"))
+
+
+def section(model: type[BaseModel], name: str, prefix: str | None, header: str = "[{}]") -> list[str]:
+    """A TOML table, then those within it. A list of tables has one variable, and its keys have none."""
+    schema, rows, within = model.model_json_schema(), [], []
+    for key, field in model.model_fields.items():
+        path, variable = f"{name}.{key}".lstrip("."), prefix and prefix + key.upper()
+        holder, inner = get_origin(field.annotation), model_in(field.annotation)
+        meaning = field.description or ""
+        if inner and holder is tuple:
+            within += section(inner, path, None, "[[{}]]")
+            meaning = meaning or f"Each is a `[[{path}]]`, as below."
+        elif inner:
+            named = holder is dict
+            within += section(inner, path + ".NAME" * named, f"{variable}{'__NAME' * named}__")
+            continue
+        if not meaning:
+            raise ValueError(f"The setting {path} has no description.")
+        value = None if field.is_required() else field.get_default(call_default_factory=True)
+        default = "" if value is None else f"`{json.dumps(to_jsonable_python(value))}`"
+        row = [f"`{key}`", toml_type(schema["properties"][key], schema.get("$defs", {}))]
+        row += ["required" if field.is_required() else default, meaning]
+        rows.append([*row, f"`{variable}`"] if variable else row)
+    head = ["Key", "Type", "Default", "Meaning", *(["Variable"] if prefix else [])]
+    return [f"## `{header.format(name)}`\n", table(head, rows), *within] if rows else within
+
+
+def model_in(annotation: Any) -> type[BaseModel] | None:
+    for it in (annotation, *get_args(annotation)):
+        if not get_origin(it) and isinstance(it, type) and issubclass(it, BaseModel):
+            return it
+    return None
+
+
+def toml_type(schema: dict[str, Any], defined: dict[str, Any]) -> str:
+    if "$ref" in schema:
+        return toml_type(defined[schema["$ref"].rpartition("/")[2]], defined)
+    if "anyOf" in schema:  # TOML has no null: such a key is left out.
+        return " or ".join(toml_type(it, defined) for it in schema["anyOf"] if it.get("type") != "null")
+    if "enum" in schema:
+        return ", ".join(f'`"{it}"`' for it in schema["enum"])
+    if schema["type"] == "array":
+        return f"list of {toml_type(schema['items'], defined)}s"
+    name = {"object": "table", "password": "secret"}.get(kind := schema.get("format", schema["type"]), kind)
+    bounds = [f"{sign} {schema[key]:g}" for key, sign in _BOUNDS.items() if key in schema]
+    bounds += [f"≥ {schema['minLength']} characters"] if schema.get("minLength", 0) > 1 else []
+    return f"{name} {', '.join(bounds)}".strip()
+
+
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
@@ -51,7 +166,11 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return line(head) + "|---" * len(head) + "|\n" + "".join(map(line, rows))
 
 
-PARTS: dict[str, Callable[[], str]] = {"payload-fields": payload_fields}
+PARTS: dict[str, Callable[[], str]] = {
+    "cli-commands": cli_commands,
+    "config-keys": config_keys,
+    "payload-fields": payload_fields,
+}
 FILES: dict[str, Callable[[], str]] = {
     "payload.schema.json": lambda: json.dumps(payload_schema(), indent=2) + "\n"
 }

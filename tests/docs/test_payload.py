@@ -1,4 +1,4 @@
-"""What Ragline stores is what docs/reading.md and the published schema describe."""
+"""What Ragline stores is what docs/payload.md and the published schema describe."""
 
 import json
 
@@ -43,6 +43,6 @@ def test_the_schema_takes_a_new_field_but_no_other_change(server):
 
 
 def test_the_collections_embedding_keys_are_documented(server):
-    page = (ROOT / "docs" / "reading.md").read_text("utf-8").partition("## Collection metadata")[2]
+    page = (ROOT / "docs" / "payload.md").read_text("utf-8").partition("## Collection metadata")[2]
     keys = [key for key in server.get_collection("ragline").config.metadata if not key.startswith("ragline_")]
     assert keys and [key for key in keys if f"`{key}`" not in page] == []
