@@ -6,7 +6,7 @@ from functools import partial
 
 from pipeline.parse.blocks import Parsed, code_block
 from pipeline.parse.code import parse_code
-from pipeline.parse.formats import SUFFIXES, ZIP, Format, format_of
+from pipeline.parse.formats import SUFFIXES, ZIP, Format, format_of, unpadded
 from pipeline.parse.limits import check_depth, too_deep
 from pipeline.parse.text import parse_text, read_body, read_text
 from schemas.errors import DocumentError, Skipped
@@ -14,8 +14,7 @@ from schemas.settings import Parser, ParsingSettings
 
 # White space and byte order marks, in UTF-8, 16 or 32. NULs alone are what a crash leaves, not emptiness.
 _BLANK = re.compile(rb"(\xef\xbb\xbf|\s|\xc2\xa0)*+|(\0\0)?(\xff\xfe|\xfe\xff)[\s\0]*")
-_LFS_POINTER = re.compile(rb"version \S+/spec/v1\s+oid sha256:")
-_BINARY = ("PDF", "image", "DOCX", "ODT", "EPUB", "PPT", "PPTX", "ODP", "XLS", "XLSX", "ODS", "MSG")
+_LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version \S+/spec/v1\s+oid sha256:\w+\s+size \d+\s*")
 
 
 def read(
@@ -25,18 +24,20 @@ def read(
     check_depth(depth, settings)
     if _BLANK.fullmatch(data):
         raise Skipped("empty")
-    suffix = suffix.lower()
+    data, suffix = unpadded(data), suffix.lower()
     named, kind = SUFFIXES.get(suffix), format_of(suffix, data)
-    if kind in _BINARY and _LFS_POINTER.match(data):
+    if kind and _LFS_POINTER.fullmatch(data):
         reason = "the file is only a Git LFS pointer: run `git lfs pull` in a checkout, and index that folder"
         raise DocumentError("parse", reason)
     try:
         if kind == "package":
-            from pipeline.parse.package import package_format
+            from pipeline.parse.package import package_format, transitional
 
             kind = package_format(data, settings)
             if named and not kind:
                 raise ValueError("it is an archive with no document in it")
+            if kind in ("DOCX", "PPTX", "XLSX"):
+                data = transitional(data)
         if kind is None:
             raise Skipped("unsupported type")
         parsed = _parse(data, kind, suffix, settings, parser, depth)

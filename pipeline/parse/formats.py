@@ -84,17 +84,23 @@ _OWN_SYNTAX = ("HTML", "code", "YAML")
 _AS_TEXT: dict[Format | None, Format] = {None: "text", "DOC": "text", "RTF": "text", "XLS": "CSV"}
 
 _IMAGE = re.compile(rb"\x89PNG|\xff\xd8\xff|II[*+]\0|MM\0[*+]|GIF8[79]a|RIFF....WEBP|BM....\0{4}", re.S)
+_PADDING = re.compile(rb"(?:\xef\xbb\xbf|\s)++(?=%PDF-\d|" + ZIP + b"|" + OLE + b")")
 _DOCUMENT_PART = re.compile(rb"\[Content_Types\]\.xml|_rels/|docProps/|word/|ppt/|xl/|mimetypeapplication/")
 _HTML = re.compile(r"(?is)\s*(?>(?:<\?xml.*?>|<!--.*?-->)\s*)*<(!doctype\s+html|html|head|body)[\s>]")
 _HTML_FRAGMENT = re.compile(r"(?i)\s*<(table|div|meta|style|p|h1)[\s>]")
 _MAIL = re.compile(r"(?i)(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(mime-version|message-id|received):")
 
 
+def unpadded(data: bytes) -> bytes:
+    """Without the byte order mark or blank lines that a download script printed before a binary file."""
+    return data[padding.end() :] if (padding := _PADDING.match(data)) else data
+
+
 def format_of(suffix: str, head: bytes) -> Format | None:
     """Text under an unknown extension has no format: notes.md.bak may lack the access rules of notes.md."""
-    named, head = SUFFIXES.get(suffix.lower()), head[:HEAD_BYTES]
+    named, head = SUFFIXES.get(suffix.lower()), unpadded(head[:HEAD_BYTES])
     known = named or not suffix
-    if re.match(rb"\s*%PDF-\d", head):
+    if re.match(rb"%PDF-\d", head):
         return "PDF"
     if head.startswith(OLE) or (head.startswith(ZIP) and (named or _DOCUMENT_PART.search(head))):
         return "package"

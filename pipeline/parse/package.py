@@ -26,6 +26,8 @@ _FOLDERS: dict[str, Format] = {
 _MEDIA_TYPES: dict[bytes, Format] = {b".text": "ODT", b".presentation": "ODP", b".spreadsheet": "ODS"}
 _BODY = re.compile(r"word/document\d*\.xml|ppt/slides/[^/]+\.xml|xl/worksheets/[^/]+\.xml|content\.xml")
 _EMBEDDED = re.compile(r"/(media|embeddings|charts|diagrams|drawings)/.|^Pictures/.|^Object|chunk", re.I)
+_STRICT = re.compile(rb"""((?:xmlns[\w:]*|Type|uri)=["'])http://purl\.oclc\.org/ooxml/(\w+)/""")
+_TRANSITIONAL = rb"\1http://schemas.openxmlformats.org/\2/2006/"
 
 
 def package_format(data: bytes, settings: ParsingSettings) -> Format | None:
@@ -52,13 +54,22 @@ def read_part(archive: ZipFile, name: str) -> etree._Element:
     return etree.fromstring(archive.read(name), parser)
 
 
-def with_parts(archive: ZipFile, parts: Mapping[str, etree._Element]) -> bytes:
+def with_parts(archive: ZipFile, parts: Mapping[str, etree._Element | bytes]) -> bytes:
     """A copy of the archive with these parts replaced."""
     with ZipFile(copy := io.BytesIO(), "w") as target:
         for name in archive.namelist():
-            part = etree.tostring(parts[name], encoding="utf-8") if name in parts else archive.read(name)
-            target.writestr(name, part)
+            part = parts[name] if name in parts else archive.read(name)
+            target.writestr(name, part if isinstance(part, bytes) else etree.tostring(part, encoding="utf-8"))
     return copy.getvalue()
+
+
+def transitional(data: bytes) -> bytes:
+    """A Strict Open XML file in the usual namespaces, which are all that some of its readers know."""
+    archive = ZipFile(io.BytesIO(data))
+    if "_rels/.rels" not in archive.namelist() or not _STRICT.search(archive.read("_rels/.rels")):
+        return data
+    names = [name for name in archive.namelist() if name.endswith((".xml", ".rels"))]
+    return with_parts(archive, {name: _STRICT.sub(_TRANSITIONAL, archive.read(name)) for name in names})
 
 
 def is_blank(data: bytes) -> bool:

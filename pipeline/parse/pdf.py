@@ -1,5 +1,6 @@
 """PDF: liteparse reads the pages, pypdf those that it fails on, and tesseract those with no sound text."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -28,9 +29,14 @@ _PARSER: Parser = partial(
     max_pages=2**31 - 1,  # The default stops at 1,000 pages and says nothing.
     quiet=True,
 )
+_BARE_LF = re.compile(rb"\n(?<!\r\n)")
+_STREAM = re.compile(rb"(?s)\bstream\r+\n(.*?)(?:endstream|\Z)")
+_TABLE_OFFSET = re.compile(rb"(?:startxref|/Prev)\s+([1-9]\d{0,14}+)(?!\s+\d+\s+R)")
+_TABLE = re.compile(rb"\s*(xref|\d+\s+\d+\s+obj)")
 
 
 def parse_pdf(data: bytes, settings: ParsingSettings) -> Parsed:
+    _check_line_ends(data)
     parser, total = _open(data, settings.passwords)
     check_pages(total, settings, "PDF", "pages")
     pages = _read_pages(data, parser) if total else []
@@ -57,6 +63,21 @@ def parse_pdf(data: bytes, settings: ParsingSettings) -> Parsed:
         raise DocumentError("parse", f"the PDF gave no text: {'; '.join(warnings)}")
     properties = pdf_second.read_properties(reader) if reader else {}
     return Parsed(blocks, properties=properties, warnings=warnings, ocr=ocr)
+
+
+def _check_line_ends(data: bytes) -> None:
+    """Refuses a file whose binary streams had LF turned into CRLF: parsers drop their text and say nothing.
+
+    Many sound files end their lines with CRLF, but their tables of objects are where they say.
+    """
+    if _BARE_LF.search(data) or all(_TABLE.match(data, int(at)) for at in _TABLE_OFFSET.findall(data)):
+        return
+    if any(b"\r\n" in stream.strip() and not stream.isascii() for stream in _STREAM.findall(data)):
+        raise DocumentError(
+            "parse",
+            "the PDF is damaged: its line ends were converted to CRLF, as by Git or by FTP in text mode. "
+            "Copy the original again as a binary file",
+        )
 
 
 def _open(data: bytes, passwords: Sequence[str]) -> tuple[Parser, int]:

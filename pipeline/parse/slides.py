@@ -1,6 +1,7 @@
 """Presentations. A slide's number is its page, and its notes follow its text."""
 
 import io
+import re
 import uuid
 from zipfile import ZipFile
 
@@ -20,14 +21,20 @@ from schemas.settings import ParsingSettings
 _DIVIDER = """<draw:page xmlns:draw="{0}drawing:1.0" xmlns:text="{0}text:1.0">
 <draw:frame><draw:text-box><text:p>{1}</text:p></draw:text-box></draw:frame></draw:page>"""
 
+_SLIDE_PART = re.compile(r"ppt/slides/[^/]+\.xml")
+_SLIDE_END = re.compile(rb"sld\s*>")
+_UNREADABLE = '[unreadable slide "'  # What office-oxide gives as the text of a slide with malformed XML.
+
 Slides = list[list[Block] | None]  # None for a hidden slide.
 
 
 def parse_slides(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed:
     slides = _impress(data, settings) if kind == "ODP" else _powerpoint(data, kind, settings)
+    failed = [n for n, slide in enumerate(slides, 1) if slide and slide[0].text.startswith(_UNREADABLE)]
     blocks = [
         block.model_copy(update={"page": number, "level": block.level and 2})  # Slides are all of one rank.
         for number, slide in enumerate(slides, 1)
+        if number not in failed
         for block in slide or []
     ]
     properties = properties_of(data)
@@ -35,6 +42,8 @@ def parse_slides(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed
         properties["title"] = next((block.text for block in blocks if block.level and block.page == 1), "")
     hidden = [str(number) for number, slide in enumerate(slides, 1) if slide is None]
     warnings = [f"hidden slides were left out: {', '.join(hidden)}"] if hidden else []
+    if failed:
+        warnings.append(f"damaged slides were left out: {', '.join(map(str, failed))}")
     return Parsed(blocks, properties=properties, warnings=warnings)
 
 
@@ -42,8 +51,12 @@ def _powerpoint(data: bytes, kind: Format, settings: ParsingSettings) -> Slides:
     import office_oxide
 
     if kind == "PPTX":
-        names = ZipFile(io.BytesIO(data)).namelist()
-        check_pages(sum(name.startswith("ppt/slides/slide") for name in names), settings, "file", "slides")
+        archive = ZipFile(io.BytesIO(data))
+        names = list(filter(_SLIDE_PART.fullmatch, archive.namelist()))
+        check_pages(len(names), settings, "file", "slides")
+        # office-oxide takes a part that is empty or cut short for a whole slide, but reports a malformed one.
+        if cut := [it for it in names if not _SLIDE_END.search(archive.read(it).replace(b"\0", b""))]:
+            data = with_parts(archive, dict.fromkeys(cut, b"<"))
     try:
         slides = read_oxide(data, kind)["sections"]
     except office_oxide.OfficeOxideError as error:

@@ -1,6 +1,7 @@
 """Office and OpenDocument files, made on the spot."""
 
 import io
+import re
 import zipfile
 from typing import Any
 
@@ -20,6 +21,18 @@ def zipped(parts: dict[str, str | bytes]) -> bytes:
         for name, content in parts.items():
             archive.writestr(name, content)
     return out.getvalue()
+
+
+def unzipped(data: bytes) -> dict[str, bytes]:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    return {name: archive.read(name) for name in archive.namelist()}
+
+
+def strict(data: bytes) -> bytes:
+    """The file as Strict Open XML."""
+    usual = re.compile(rb"http://schemas\.openxmlformats\.org/(\w+ml|officeDocument)/2006/")
+    parts = unzipped(data).items()
+    return zipped({name: usual.sub(rb"http://purl.oclc.org/ooxml/\1/", part) for name, part in parts})
 
 
 def word(*paragraphs: str) -> bytes:

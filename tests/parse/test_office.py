@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import docx
 import openpyxl
+import pptx
 import pytest
 from msoffcrypto.format.ooxml import OOXMLFile
 from PIL import Image
@@ -11,7 +12,7 @@ from PIL import Image
 from pipeline.parse import supported
 from schemas.errors import DocumentError, Skipped
 from tests.parse.kit import parse
-from tests.parse.office_kit import deck, open_document, saved, word, zipped
+from tests.parse.office_kit import deck, open_document, saved, strict, unzipped, word, zipped
 
 
 def test_docx_structure_and_properties() -> None:
@@ -43,6 +44,37 @@ def test_docx_structure_and_properties() -> None:
 def test_slides_are_pages_and_keep_their_notes() -> None:
     blocks = parse(deck(), ".pptx").blocks
     assert [(b.page, b.text) for b in blocks] == [(1, "Plan"), (3, "Costs"), (3, "Mention the rent.")]
+
+
+def test_a_strict_deck_keeps_its_tables() -> None:
+    file = pptx.Presentation(io.BytesIO(deck()))
+    table = file.slides[1].shapes.add_table(2, 2, 0, 0, 900, 900).table
+    for cell, text in zip(table.iter_cells(), "abcd", strict=True):
+        cell.text = text
+    document = parse(strict(saved(file)), ".pptx")
+    assert "| a | b |\n| --- | --- |\n| c | d |" in document.markdown
+    assert document == parse(saved(file), ".pptx")
+
+
+@pytest.mark.parametrize("damage", ["empty", "zeroed", "cut in a tag", "cut after a tag", "missing"])
+def test_a_damaged_slide_is_named(damage: str) -> None:
+    parts, name = unzipped(deck()), "ppt/slides/slide1.xml"
+    whole = parts.pop(name)
+    cut = whole[: whole.index(b"<a:t>")]
+    left = {"empty": b"", "zeroed": bytes(len(whole)), "cut in a tag": cut[:-1], "cut after a tag": cut}
+    if damage in left:
+        parts[name] = left[damage]
+    document = parse(zipped({**parts}), ".pptx")
+    assert [(b.page, b.text) for b in document.blocks] == [(3, "Costs"), (3, "Mention the rent.")]
+    assert document.warnings == ("damaged slides were left out: 1",)
+
+
+@pytest.mark.parametrize("padding", [b"\xef\xbb\xbf", b"\r\n ", b"\xef\xbb\xbf\n"])
+@pytest.mark.parametrize("suffix", [".docx", ".pptx"])
+def test_padding_before_the_file_changes_nothing(padding: bytes, suffix: str) -> None:
+    data = deck() if suffix == ".pptx" else word("Ask first.")
+    assert supported("", padding + data[:4000])
+    assert parse(padding + data, suffix) == parse(data, suffix)
 
 
 def test_impress_slides_are_pages() -> None:
@@ -139,11 +171,12 @@ def test_a_damaged_file_fails(data: bytes, suffix: str) -> None:
         parse(data, suffix)
 
 
-@pytest.mark.parametrize("suffix", [".docx", ".pptx", ".xlsx", ".pdf", ".png"])
+@pytest.mark.parametrize("suffix", [".docx", ".pptx", ".xlsx", ".pdf", ".png", ".md", ".csv", ".doc", ".py"])
 def test_a_git_lfs_pointer_says_so(suffix: str) -> None:
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 37069\n"
     with pytest.raises(DocumentError, match="git lfs pull"):
         parse(pointer, suffix)
+    assert "is a pointer" in parse(f"{pointer}\nThat is a pointer.", ".md").markdown
 
 
 def test_an_encrypted_file_says_so() -> None:

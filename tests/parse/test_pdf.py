@@ -62,6 +62,34 @@ def test_a_bad_file_fails_with_its_cause(data: bytes, cause: str) -> None:
     assert (caught.value.stage, caught.value.passing) == ("parse", False)
 
 
+@pytest.mark.parametrize("padding", [b"\xef\xbb\xbf", b"\r\n\r\n\r\n    "])
+def test_padding_before_the_header_changes_nothing(padding: bytes) -> None:
+    file = blank()
+    file.add_page()
+    file.start_section("Travel")
+    write(file, BODY)
+    data = bytes(file.output())
+    document = parse(padding + data, ".pdf")
+    assert document.blocks[0].text == "Travel"
+    assert document == parse(data, ".pdf")
+
+
+@pytest.mark.parametrize("line_end", [rb"\n", rb"\r?\n"])
+def test_converted_line_ends_fail_with_their_cause(line_end: bytes) -> None:
+    data = pdf(*(f"Claim {number**5}.\n{BODY}" for number in range(40)))
+    with pytest.raises(DocumentError, match="line ends were converted"):
+        parse(re.sub(line_end, b"\r\n", data), ".pdf")
+
+
+def test_converted_line_ends_pass_where_no_stream_is_binary() -> None:
+    file = blank()
+    file.set_compression(False)
+    file.add_page()
+    write(file, BODY)
+    data = bytes(file.output())
+    assert parse(data.replace(b"\n", b"\r\n"), ".pdf").blocks == parse(data, ".pdf").blocks
+
+
 def test_pypdf_reads_what_liteparse_cannot(monkeypatch: pytest.MonkeyPatch) -> None:
     def fail(*_: Any) -> None:
         raise ParseError("invalid format")

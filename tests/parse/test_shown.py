@@ -9,7 +9,7 @@ import pptx
 import pytest
 
 from tests.parse.kit import parse
-from tests.parse.office_kit import ODF, deck, open_document, saved, zipped
+from tests.parse.office_kit import ODF, deck, open_document, saved, strict, zipped
 
 
 @pytest.mark.parametrize("state", ["hidden", "veryHidden"])
@@ -24,6 +24,7 @@ def test_hidden_sheets(state: str, formatted_bytes: int, monkeypatch: pytest.Mon
     document = parse(saved(book), ".xlsx")
     assert document.markdown == "## Sheet\n\nRates"
     assert document.warnings == ("hidden sheets were left out: 1",)
+    assert parse(strict(saved(book)), ".xlsx") == document
 
 
 def test_hidden_slides() -> None:
@@ -58,6 +59,7 @@ def test_word_runs() -> None:
     paragraph.add_run(" but we would take less").font.hidden = True
     file.sections[0].header.paragraphs[0].add_run("Draft").font.hidden = True
     assert parse(saved(file), ".docx").markdown == "Rooms 10-20 cost 10^6"
+    assert parse(strict(saved(file)), ".docx") == parse(saved(file), ".docx")
 
 
 def test_writer_comments_deletions_and_hidden_sections() -> None:
