@@ -49,6 +49,7 @@ def parts(options: argparse.Namespace, work: Path) -> dict[str, Callable[[], Arg
         "structure": lambda: ["structure", documents],
         "reconcile": lambda: ["reconcile"],
         "server": lambda: ["server"],
+        "console": lambda: ["console", markdown()],
         "crashes": lambda: ["crashes"],
         "retrieval": lambda: ["retrieval", options.data / "retrieval"],
     }

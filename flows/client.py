@@ -19,7 +19,7 @@ from prefect.settings import (
 
 from flows.definitions import FLOWS
 from flows.operation import Report, Request
-from flows.run import PROGRESS
+from flows.run import PROGRESS, TEMPORARY
 from pipeline.executor import Progress
 from schemas.config import Project
 from schemas.errors import PassingError
@@ -46,8 +46,9 @@ def drain() -> None:
 def call_flow(
     project: Project, request: Request, progress: Progress, api: str, password: str | None = None
 ) -> Report:
+    """`password` is that of a local server which was started for this run."""
     with connected(api, password):
-        token = PROGRESS.set(progress)
+        token, temporary = PROGRESS.set(progress), TEMPORARY.set(bool(password))
         try:
             config = str(project.file) if project.file else None
             state = FLOWS[type(request)](config, str(project.state), request, return_state=True)
@@ -57,6 +58,7 @@ def call_flow(
             ) from error
         finally:
             PROGRESS.reset(token)
+            TEMPORARY.reset(temporary)
             drain()
         result = state.result(raise_on_failure=False)
     if isinstance(result, BaseException):

@@ -16,7 +16,7 @@ from pipeline.index.reconcile import reconcile
 from pipeline.index.retention import gc
 from pipeline.index.sync import sync, update
 from pipeline.index.work import Run
-from pipeline.ledger import records
+from pipeline.ledger import runs
 from schemas.base import Frozen as Request
 from schemas.config import Project
 from schemas.errors import RaglineError
@@ -31,7 +31,7 @@ from schemas.upkeep import (
     RollbackRequest,
 )
 
-__all__ = ["WARM", "Report", "Request", "execute", "uses_dask"]
+__all__ = ["WARM", "Report", "Request", "execute", "summary_of", "uses_dask"]
 
 WARM: ContextVar[KnowledgeBase] = ContextVar("warm")  # A server's own, with its shard open.
 
@@ -52,8 +52,19 @@ def uses_dask(project: Project, request: Request) -> bool:
     return bool(project.config.dask.address) and isinstance(request, SyncRequest | RebuildRequest)
 
 
-def execute(project: Project, request: Request, executor: Executor, progress: Progress) -> Report:
-    """Enters the run in the ledger however it ends, with its counts and none of its paths."""
+def summary_of(report: Report) -> dict[str, JsonValue]:
+    """Its counts, sources and checks, and none of its paths."""
+    fields = report.model_dump()
+    kept = {
+        key: it for key, it in fields.items() if isinstance(it, int | dict) or key in ("sources", "checks")
+    }
+    return kept | ({"unlisted": len(fields["unlisted"])} if fields.get("unlisted") else {})
+
+
+def execute(
+    project: Project, request: Request, executor: Executor, progress: Progress, url: str | None = None
+) -> Report:
+    """Enters the run in the ledger however it ends. `url` is its page in Prefect."""
     operation, dry_run, started = _OPERATIONS[type(request)], getattr(request, "dry_run", False), time.time()
     outcome, summary = "stopped", dict[str, JsonValue]()
     warm = WARM.get(None)
@@ -62,7 +73,7 @@ def execute(project: Project, request: Request, executor: Executor, progress: Pr
             report = operation(Run(base, executor, progress), request)
             report.seconds = round(time.time() - started, 3)
             outcome = "needs a person" if report.needs_a_person else "done"
-            summary = {key: it for key, it in report.model_dump().items() if isinstance(it, int | dict)}
+            summary = summary_of(report)
             return report
         except Exception as error:
             outcome, summary = "failed", {"error": str(error)}
@@ -70,4 +81,6 @@ def execute(project: Project, request: Request, executor: Executor, progress: Pr
         finally:
             if not dry_run:
                 with suppress(RaglineError), base.ledger.begin() as db:
-                    records.add_run(db, operation.__name__, started, outcome, summary)
+                    runs.add(
+                        db, operation.__name__, started, outcome, summary | ({"url": url} if url else {})
+                    )

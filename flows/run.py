@@ -19,8 +19,12 @@ from flows.operation import Request, execute, uses_dask
 from pipeline.config import load_project
 from pipeline.executor import Progress
 from schemas.errors import RaglineError
+from schemas.urls import public_url
 
 PROGRESS: ContextVar[Progress] = ContextVar("progress")  # Not data, so not a parameter.
+TEMPORARY = ContextVar(
+    "temporary", default=False
+)  # The server ends with the run, so no link to it would work.
 
 
 class _ToRunLog(logging.Handler):
@@ -38,7 +42,8 @@ def run_operation(config: str | None, state: str, request: Request) -> State[Any
     try:
         project = load_project(Path(config) if config else None).model_copy(update={"state": Path(state)})
         with DaskExecutor(project.config) if uses_dask(project, request) else PrefectExecutor() as executor:
-            report = execute(project, request, executor, PROGRESS.get(Progress()))
+            url = None if TEMPORARY.get() else public_url(flow_run.ui_url)
+            report = execute(project, request, executor, PROGRESS.get(Progress()), url)
     except (RaglineError, OSError) as error:
         # Prefect pickles an exception that a flow raises to disk, whatever `persist_result` says.
         get_run_logger().error("%s", error)

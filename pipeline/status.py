@@ -3,16 +3,20 @@
 from pipeline.base import KnowledgeBase
 from pipeline.index.generations import rebuild_due
 from pipeline.index.sources import is_dropped, known_sources
-from pipeline.ledger import documents, jobs, placements, records
+from pipeline.ledger import documents, jobs, placements, records, runs
+from schemas.config import Config
 from schemas.errors import RaglineError
 from schemas.ledger import PURGED, document_id
 from schemas.reports import GenerationStatus, History, SourceStatus, Status
 
 
-def status(base: KnowledgeBase) -> Status:
-    known = known_sources(base)
+def status(
+    base: KnowledgeBase, config: Config, most_runs: int = 5, most_failures: int | None = None
+) -> Status:
+    """`config` may be newer than the one that the base was opened with."""
+    known = known_sources(base, config)
     with base.ledger.begin() as db:
-        counts, failures = documents.count_by_source(db), documents.failures(db)
+        counts, failures = documents.count_by_source(db), documents.failures(db, most_failures)
         generations = []
         for generation in records.kept_generations(db):
             held, points, unfinished = placements.totals(db, generation.id)
@@ -33,11 +37,11 @@ def status(base: KnowledgeBase) -> Status:
         return Status(
             documents=sum(counts.values()),
             chunks=live.chunks if live else 0,
-            failed=len(failures),
+            failed=sum(documents.count_by_source(db, "failed").values()),
             skipped=sum(documents.count_by_source(db, "skipped").values()),
             queued=jobs.depth(db),
             dead_letters=jobs.dead_letters(db),
-            rebuild_due=rebuild_due(base.config, records.live_generation(db)),
+            rebuild_due=rebuild_due(config, records.live_generation(db)),
             live=live,
             generations=generations,
             sources=[
@@ -45,14 +49,14 @@ def status(base: KnowledgeBase) -> Status:
                     name=name,
                     url=source.settings.url,
                     origin="dropped from the config"
-                    if is_dropped(base.config, source)
+                    if is_dropped(config, source)
                     else ("config" if source.configured else "command line"),
                     documents=counts.get(name, 0),
                 )
                 for name, source in known.items()
             ],
             failures=failures,
-            runs=records.last_runs(db, 5),
+            runs=list(runs.newest(db, most_runs)),
         )
 
 

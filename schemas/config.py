@@ -161,7 +161,9 @@ class ServerSettings(Frozen):
         description="An identity provider's keys.",
     )
     issuer: str | None = Field(None, description="The `iss` of that provider's tokens.")
-    scope_claim: str = Field("scope", description="The provider's claim with search, write or admin.")
+    scope_claim: str = Field(
+        "scope", description="The provider's claim with search, write, metrics or admin."
+    )
     scope_prefix: str = Field("", description="What the provider puts before those, such as `ragline:`.")
     principals_claim: str = Field("principals", description="The provider's claim with the principals.")
     tenant_claim: str = Field("tenant", description="The provider's claim with the tenant.")

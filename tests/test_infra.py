@@ -9,7 +9,7 @@ import yaml
 
 from pipeline.base import KnowledgeBase
 from pipeline.config import load_project
-from pipeline.ledger import records
+from pipeline.ledger import runs
 from ragline.server import metrics
 from schemas.config import Config, Project
 
@@ -60,7 +60,7 @@ def test_the_alerts_name_real_metrics(tmp_path: Path) -> None:
     with KnowledgeBase(Project(config=Config(), file=None, state=tmp_path)) as base:
         with base.ledger.begin() as db:
             for operation in ("sync", "reconcile"):
-                records.add_run(db, operation, 0, "done", {})
+                runs.add(db, operation, 0, "done", {})
         served = set(re.findall(r"^ragline_\w+", metrics.render(base).decode(), re.MULTILINE))
     (group,) = yaml.safe_load((INFRA / "alerts.yml").read_text())["groups"]
     named = {name for rule in group["rules"] for name in re.findall(r"ragline_\w+", rule["expr"])}

@@ -22,11 +22,10 @@ from schemas.reports import SyncRequest
 from schemas.urls import public_url, source_type
 
 
-def known_sources(base: KnowledgeBase) -> dict[str, Source]:
+def known_sources(base: KnowledgeBase, config: Config | None = None) -> dict[str, Source]:
     """The config's sources, and the recorded ones that none of those has taken over."""
-    configured = {
-        name: Source(name, settings.public(), True) for name, settings in base.config.sources.items()
-    }
+    sources = (config or base.config).sources
+    configured = {name: Source(name, settings.public(), True) for name, settings in sources.items()}
     with base.ledger.begin() as db:
         recorded = records.sources(db)
     return configured | {
@@ -76,14 +75,21 @@ def refuse_secrets(location: str) -> None:
         )
 
 
-def record_if_new(run: Run) -> list[str]:
-    """For a server that starts: rules that were replaced do not come back. Names the sources with such."""
-    known = known_sources(run.base)
-    with run.base.ledger.begin() as db:
+def outdated(base: KnowledgeBase, config: Config) -> list[str]:
+    """The sources whose rules in this config have since been replaced in the ledger."""
+    known = known_sources(base, config)
+    with base.ledger.begin() as db:
         recorded = records.sources(db)
-        old = [
+        return [
             name for name, it in known.items() if it != recorded.get(name) and records.was_recorded(db, it)
         ]
+
+
+def record_if_new(run: Run) -> list[str]:
+    """For a server that starts: rules that were replaced do not come back. Names the sources with such."""
+    known, old = known_sources(run.base), outdated(run.base, run.base.config)
+    with run.base.ledger.begin() as db:
+        recorded = records.sources(db)
     check_overlaps(run.base.config, known)
     record(run, (known | {name: recorded[name] for name in old}).values())
     return old

@@ -15,6 +15,7 @@ from schemas.reports import AuditEntry, Failure, Remark
 
 _FIELDS = [field.name for field in fields(Row)]
 LIVE = documents.c.basis.is_not(None)
+WARNED = LIVE & documents.c.warnings.is_not(None)
 
 
 class Known(NamedTuple):
@@ -104,10 +105,11 @@ def audit_trail(db: Connection, id: str) -> list[AuditEntry]:
     return [AuditEntry.model_validate(dict(entry)) for entry in found.mappings()]
 
 
-def failures(db: Connection) -> list[Failure]:
+def failures(db: Connection, most: int | None = None) -> list[Failure]:
     c = documents.c
     query = select(c.source, c.path, c.stage, c.reason, c.passing).where(c.state == "failed")
-    return [Failure(**failure) for failure in db.execute(query.order_by(c.source, c.path)).mappings()]
+    found = db.execute(query.order_by(c.source, c.path).limit(most))
+    return [Failure(**failure) for failure in found.mappings()]
 
 
 def skips(db: Connection) -> list[Remark]:
@@ -115,12 +117,13 @@ def skips(db: Connection) -> list[Remark]:
 
 
 def warnings(db: Connection) -> list[Remark]:
-    return _remarks(db, documents.c.warnings, LIVE & documents.c.warnings.is_not(None))
+    return _remarks(db, documents.c.warnings, WARNED)
 
 
-def forget_failures(db: Connection) -> None:
-    c = documents.c
-    db.execute(documents.update().where(c.state == "failed").values(stamp=None, attempt=None))
+def forget_failures(db: Connection, id: str | None = None) -> None:
+    """Of this document, or of all: the next look at each parses it again."""
+    failed = documents.update().where(documents.c.state == "failed").values(stamp=None, attempt=None)
+    db.execute(failed.where(documents.c.id == id) if id else failed)
 
 
 def count_by_source(db: Connection, state: str | None = None) -> dict[str, int]:

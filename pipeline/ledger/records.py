@@ -1,9 +1,7 @@
-"""The ledger's small tables: its identity, sources, generations and runs."""
+"""The ledger's small tables: its identity, sources and generations."""
 
-import time
 import uuid
 
-from pydantic import JsonValue
 from sqlalchemy import Connection, select
 
 from pipeline.ledger import tables
@@ -12,7 +10,6 @@ from schemas.base import digest
 from schemas.config import SourceSettings
 from schemas.ledger import Generation, Mark, Source
 from schemas.recipe import Recipe
-from schemas.reports import Run
 
 
 def identity(db: Connection) -> Mark:
@@ -82,17 +79,3 @@ def live_generation(db: Connection) -> Generation | None:
 def save_generation(db: Connection, generation: Generation) -> None:
     values = {column.name: getattr(generation, column.name) for column in tables.generations.c}
     upsert(db, tables.generations, [values | {"recipe": generation.recipe.model_dump(mode="json")}])
-
-
-def add_run(db: Connection, operation: str, started_at: float, outcome: str, summary: JsonValue) -> None:
-    seconds = time.time() - started_at
-    db.execute(
-        tables.runs.insert().values(
-            operation=operation, started_at=started_at, seconds=seconds, outcome=outcome, summary=summary
-        )
-    )
-
-
-def last_runs(db: Connection, count: int) -> list[Run]:
-    found = db.execute(select(tables.runs).order_by(tables.runs.c.id.desc()).limit(count)).mappings()
-    return [Run.model_validate(dict(run)) for run in found]

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ragline.text import visible
 from schemas.errors import RaglineError
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config. Default: ./ragline.toml, if any.")
 ]
+SourceArgument = Annotated[str, typer.Argument(help="A source's name.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 MassDeleteOption = Annotated[
@@ -30,17 +31,16 @@ PrefectOption = Annotated[
     bool, typer.Option("--prefect", help="Run as a Prefect flow, on a local server if no API is configured.")
 ]
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-
-def say(text: str = "", err: bool = False, bold: bool = False) -> None:
-    """Prints text as text: nothing in a document or a file's name can steer the terminal."""
-    typer.secho(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), err=err, bold=bold or None)
+def say(*lines: str, err: bool = False, bold: bool = False) -> None:
+    """Prints text as text: nothing in a document or a file's name can steer the terminal, or start a line."""
+    for line in lines:
+        typer.secho(visible(line).replace("\n", "\\n"), err=err, bold=bold or None)
 
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr)  # Looked up each time, since a progress bar wraps it.
+        print(visible(self.format(record)), file=sys.stderr)  # Looked up each time: tests replace it.
 
 
 @contextmanager
@@ -63,7 +63,8 @@ def project_of(config: Path | None) -> Iterator["Project"]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
     except (RaglineError, OSError, ValidationError) as error:
-        say(explain(error, Reader) if isinstance(error, ValidationError) else str(error), err=True)
+        message = explain(error, Reader) if isinstance(error, ValidationError) else str(error)
+        say(*message.split("\n"), err=True)
         raise typer.Exit(2) from None
 
 

@@ -47,7 +47,7 @@ def _show(found: "Evaluation") -> None:
         say(f"{f'{it.generation} ({it.state})':<16}{figures}  {it.embedding_model}")
     for it in found.generations:
         if it.stale_documents:
-            say(f"\nGeneration {it.generation} is behind the ledger on {it.stale_documents:,} documents.")
+            say("", f"Generation {it.generation} is behind the ledger on {it.stale_documents:,} documents.")
         sections = {
             f"Worse in generation {it.generation} than in {found.generations[0].generation}": [
                 _change(worse) for worse in it.worse
@@ -57,7 +57,7 @@ def _show(found: "Evaluation") -> None:
         }
         for title, items in sections.items():
             if items:
-                say(f"\n{title} ({len(items):,}):", bold=True)
+                say("", f"{title} ({len(items):,}):", bold=True)
                 lines([f"  {item}" for item in items])
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ragline.cli.common import ConfigOption, JsonOption, opened, project_of, say
+from ragline.cli.common import ConfigOption, JsonOption, SourceArgument, opened, project_of, say
 from schemas.errors import DocumentError, RaglineError, Skipped
 
 commands = typer.Typer()
@@ -65,7 +65,11 @@ def search(
 
 
 @commands.command()
-def inspect(file: Path, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def inspect(
+    file: Annotated[Path, typer.Argument(help="Any file, in a source or not.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Parse and chunk one file. Stores and embeds nothing."""
     with project_of(config) as project:
         from pipeline.inspection import inspect_file
@@ -85,11 +89,16 @@ def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         from pipeline import status
         from ragline.cli import show
 
-        show.report(status.status(base), show.status, as_json)
+        show.report(status.status(base, base.config), show.status, as_json)
 
 
 @commands.command()
-def history(source: str, path: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def history(
+    source: SourceArgument,
+    path: Annotated[str, typer.Argument(help="Relative to the source.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Show a document's versions and audit trail."""
     with opened(config) as base:
         from pipeline import status

@@ -19,7 +19,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one, and logs it.")] = 8000,
     config: ConfigOption = None,
 ) -> None:
-    """Take webhooks, events and pushes, work the queue off, and answer searches."""
+    """Take webhooks, events and pushes, work the queue off, answer searches, and serve the console."""
     with project_of(config) as project:
         from ragline.server import process
 
@@ -29,10 +29,15 @@ def serve(
 
 @commands.command()
 def token(
-    scope: Annotated[Literal["search", "write", "admin"], typer.Option(help="admin includes the other two.")],
+    scope: Annotated[
+        Literal["search", "write", "metrics", "admin"], typer.Option(help="admin includes the others.")
+    ],
     tenant: Annotated[str, typer.Option(help="The one tenant that it is good for.")] = "default",
     principal: Annotated[list[str] | None, typer.Option(help="Who searches. May be repeated.")] = None,
     expires: Annotated[str, typer.Option(help="How long it lasts: 90s, 15m, 12h or 30d.")] = "30d",
+    all_tenants: Annotated[
+        bool, typer.Option("--all-tenants", help="For an admin: the console shows every tenant.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Print a signed, expiring bearer token for the server."""
@@ -42,8 +47,12 @@ def token(
 
         if not (found := re.fullmatch(r"([1-9][0-9]{0,8})([smhd]?)", expires)):
             raise RaglineError(f"--expires takes 90s, 15m, 12h or 30d, not {expires}")
+        if all_tenants and scope != "admin":
+            raise RaglineError("--all-tenants goes with --scope admin.")
         reader = Reader(tenant=tenant, principals=tuple(principal or ()))
-        typer.echo(tokens.issue(project, scope, reader, int(found[1]) * _SECONDS[found[2] or "s"]))
+        typer.echo(
+            tokens.issue(project, scope, reader, int(found[1]) * _SECONDS[found[2] or "s"], all_tenants)
+        )
 
 
 @commands.command()

@@ -43,7 +43,9 @@ def operation(report: Report) -> None:
             )
             lines([f"Dropped generation {id}." for id in report.generations])
     lines(report.notices)
-    lines(report.problems)
+    for problem in report.problems[:_MOST_LINES]:
+        say(*problem.split("\n"))
+    _more(report.problems)
 
 
 def _reconcile(report: ReconcileReport) -> None:
@@ -109,7 +111,7 @@ def hits(result: SearchResult) -> None:
             say(f"   Its best chunk is also in {place.citation}")
         if more := hit.also_in[3:]:
             say(f"   And in {len(more)} more, which --json lists")
-        say(textwrap.indent(hit.text, "   ") + "\n")
+        say(*textwrap.indent(hit.text, "   ").split("\n"), "")
 
 
 def inspection(found: Inspection) -> None:
@@ -130,14 +132,14 @@ def inspection(found: Inspection) -> None:
         say(f"Warning: {warning}")
     paths = (it.section[: depth + 1] for it in found.chunks for depth in range(len(it.section)))
     if sections := Counter(paths):
-        say("\nSections", bold=True)
+        say("", "Sections", bold=True)
         for section, count in sections.items():
             say(f"{'  ' * len(section)}{section[-1]}  ({count} chunk{'s' * (count > 1)})")
     for number, chunk in enumerate(found.chunks, 1):
         page = f", page {chunk.page}" if chunk.page else ""
         place = f"chunk {number}, parent {chunk.parent + 1}, {chunk.tokens} tokens{page}"
-        say(f"\n──── {place} ──── {' > '.join(chunk.section)}", bold=True)
-        say(chunk.text)
+        say("", f"──── {place} ──── {' > '.join(chunk.section)}", bold=True)
+        say(*chunk.text.split("\n"))
 
 
 def status(found: Status) -> None:
@@ -157,7 +159,7 @@ def status(found: Status) -> None:
     failures(found.failures)
     lines([f"Dead letter {it.id} ({it.source}): {it.error}" for it in found.dead_letters])
     for run in found.runs:
-        cause = f": {run.summary['error']}" if "error" in run.summary else ""
+        cause = f": {' '.join(str(run.summary['error']).split())}" if "error" in run.summary else ""
         say(f"{_local(run.started_at)}  {run.operation}, {run.seconds:.1f} s, {run.outcome}{cause}")
 
 
@@ -173,8 +175,11 @@ def failures(found: Sequence[Failure]) -> None:
 
 
 def lines(some: Sequence[str]) -> None:
-    for line in some[:_MOST_LINES]:
-        say(line)
+    say(*some[:_MOST_LINES])
+    _more(some)
+
+
+def _more(some: Sequence[str]) -> None:
     if len(some) > _MOST_LINES:
         say(f"... and {len(some) - _MOST_LINES:,} more, which --json lists.")
 

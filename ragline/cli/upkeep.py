@@ -11,6 +11,7 @@ from ragline.cli.common import (
     JsonOption,
     MassDeleteOption,
     PrefectOption,
+    SourceArgument,
     opened,
     perform,
     say,
@@ -54,7 +55,11 @@ def rebuild(
 
 
 @commands.command()
-def promote(id: int, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def promote(
+    id: Annotated[int, typer.Argument(help="A generation that `status` lists.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Catch a generation up and make it live."""
     from schemas.upkeep import PromoteRequest
 
@@ -84,7 +89,7 @@ def gc(prefect: PrefectOption = False, config: ConfigOption = None, as_json: Jso
 
 @commands.command()
 def purge(
-    source: str,
+    source: SourceArgument,
     path: Annotated[str | None, typer.Argument(help="Default: the whole source.")] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -96,7 +101,11 @@ def purge(
 
 
 @commands.command()
-def backup(file: Path, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(help="A new file, or an earlier backup.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """Write a consistent copy of the SQLite ledger."""
     with opened(config) as base:
         import json

@@ -9,20 +9,22 @@ from pydantic import ValidationError
 from sqlalchemy.exc import TimeoutError as NoConnection
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 
 from pipeline.base import KnowledgeBase
 from pipeline.index.events import LeftOut
 from pipeline.worker import Worker
+from ragline.console.app import create_console
+from ragline.console.sessions import Sessions
 from ragline.server import routes
 from ragline.server.gate import Gate, refusal, scopes_for
 from ragline.server.messages import Refusal
-from ragline.server.tokens import Verifier
 from schemas.errors import QueueFull, RaglineError
 
 _STATUSES: dict[type[Exception], int] = {QueueFull: 429, LeftOut: 422, ClientDisconnect: 400}
 
 
-def create_app(base: KnowledgeBase, worker: Worker) -> FastAPI:
+def create_app(base: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastAPI:
     app = FastAPI(
         title="Ragline",
         version="1",
@@ -35,7 +37,8 @@ def create_app(base: KnowledgeBase, worker: Worker) -> FastAPI:
     routes.add_writing(app, base, worker)
     routes.add_reading(app, base)
     routes.add_probes(app, base, worker)
-    app.add_middleware(Gate, verifier=Verifier(base.project), settings=base.config.server)
+    app.router.routes.append(Route("/console{rest:path}", create_console(base, sessions)))
+    app.add_middleware(Gate, verifier=sessions.verifier, settings=base.config.server)
     for kind in (
         HTTPException,
         RequestValidationError,

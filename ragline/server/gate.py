@@ -26,6 +26,10 @@ def scopes_for(path: str) -> frozenset[str]:
     """Any one of them opens the path. One that is not named here is for admins."""
     if path in ("/healthz", "/readyz") or path.startswith("/v1/webhooks/"):
         return frozenset()
+    if path == "/console" or path.startswith("/console/"):  # It has a sign-in of its own.
+        return frozenset()
+    if path == "/metrics":
+        return frozenset({"metrics"})
     if path == "/openapi.json":
         return SCOPES
     return frozenset({"search" if path == "/v1/search" else "write" if path.startswith("/v1/") else "admin"})

@@ -67,7 +67,7 @@ def webhook(
     if not delivery:
         return None
     request = UpdateRequest(source=source.name, paths=delivery.paths)
-    tenants = _tenants(source, _as_folders(request.paths))
+    tenants = tenants_of(source, _as_folders(request.paths))
     tenant = tenants.pop() if len(tenants) == 1 else _NOBODY
     return Event(request, tenant, digest(delivery.id, request) if delivery.id else None)
 
@@ -79,7 +79,7 @@ def job(base: KnowledgeBase, tenant: str, id: str) -> JobStatus:
         raise HTTPException(404, "There is no such job.")
     # An error may name a file below a folder of the event, and that file may be another tenant's.
     source = recorded_sources(base).get(found.source) if found.error else None
-    error = found.error if source and _tenants(source) == {tenant} else None
+    error = found.error if source and tenants_of(source) == {tenant} else None
     return JobStatus(id=found.id, state=found.state, attempts=found.attempts, error=error)
 
 
@@ -90,9 +90,9 @@ def recorded_sources(base: KnowledgeBase) -> dict[str, Source]:
 
 def _writable(recorded: Mapping[str, Source], tenant: str, name: str, paths: Collection[str]) -> Source:
     source = recorded.get(normal_name(name))
-    if not source or tenant not in _tenants(source):
+    if not source or tenant not in tenants_of(source):
         raise HTTPException(404, f"There is no source named {name}.")
-    if _tenants(source, paths) != {tenant}:
+    if tenants_of(source, paths) != {tenant}:
         raise HTTPException(403, f"Tenants share {name}. Name only paths of the tenant {tenant}.")
     return source
 
@@ -102,7 +102,7 @@ def _as_folders(paths: Collection[str]) -> list[str]:
     return [f"{path}/" for path in files_named(paths)]
 
 
-def _tenants(source: Source, paths: Collection[str] = ()) -> set[str]:
+def tenants_of(source: Source, paths: Collection[str] = ()) -> set[str]:
     """Of the paths, or of the whole source."""
     if paths:
         return {labels_for(source.settings, path).tenant for path in paths}

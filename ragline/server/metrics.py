@@ -4,16 +4,16 @@ import time
 
 from prometheus_client import CONTENT_TYPE_LATEST as CONTENT_TYPE
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
-from sqlalchemy import select
 
 from pipeline.base import KnowledgeBase
-from pipeline.ledger import documents, jobs, tables
+from pipeline.ledger import documents, jobs, runs
 from schemas.jobs import Accepted
+from schemas.upkeep import ReconcileReport
 
 __all__ = ["CONTENT_TYPE"]
 
 _SLOW = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
-_DRIFT = ("missing", "orphaned", "altered", "stale_documents", "wrong_alias")
+
 
 EVENTS = Counter("ragline_events", "Events, webhooks and pushes that were answered with a job.")
 DROPPED = Counter("ragline_dropped_pushes", "Pushes that were older than the version before them.")
@@ -33,7 +33,7 @@ def time_stage(stage: str, seconds: float) -> None:
 
 def render(base: KnowledgeBase) -> bytes:
     """This process's counters, then the ledger's state, which is the same from every server."""
-    state, runs = CollectorRegistry(), tables.runs.c
+    state = CollectorRegistry()
 
     def gauge(name: str, value: float, meaning: str) -> None:
         Gauge(f"ragline_{name}", meaning, registry=state).set(value)
@@ -45,11 +45,10 @@ def render(base: KnowledgeBase) -> bytes:
         gauge("dead_letters", len(jobs.dead_letters(db)), "Jobs that were given up.")
         gauge("documents", sum(documents.count_by_source(db).values()), "Documents in the ledger.")
         gauge("failed_documents", len(documents.failures(db)), "Documents whose last update failed.")
-        ended = select(tables.runs).where(runs.outcome.in_(["done", "needs a person"]))
         for operation in ("sync", "reconcile"):
-            newest = ended.where(runs.operation == operation).order_by(runs.id.desc()).limit(1)
-            if last := db.execute(newest).first():
-                gauge(f"last_{operation}_timestamp_seconds", last.started_at + last.seconds, "When it ended.")
-        drift = sum(last.summary.get(kind, 0) for kind in _DRIFT) if last else 0
+            if last := runs.last(db, operation):
+                ended = last.started_at.timestamp() + last.seconds
+                gauge(f"last_{operation}_timestamp_seconds", ended, "When it ended.")
+        drift = ReconcileReport.model_validate(last.summary).drift if last else 0
         gauge("drift", drift, "Differences that the last reconcile found.")
     return generate_latest(REGISTRY) + generate_latest(state)

@@ -21,9 +21,11 @@ from pipeline.index.work import Run
 from pipeline.parse import pool
 from pipeline.search import search
 from pipeline.worker import Worker
+from ragline.console.sessions import Sessions
 from ragline.operations import perform
 from ragline.server import logs, metrics
 from ragline.server.app import create_app
+from ragline.server.tokens import Verifier
 from schemas.access import Reader
 from schemas.config import Project
 from schemas.errors import PassingError, RaglineError, Unopenable
@@ -46,13 +48,15 @@ def serve(project: Project, host: str, port: int) -> None:
         for name in sources.record_if_new(Run(base)):
             _log.warning("%s: the ledger has newer rules than this config, and those hold.", name)
         worker = Worker(base, partial(_update, base))
-        app = create_app(base, worker)
+        sessions = Sessions(Verifier(project))
+        app = create_app(base, worker, sessions)
         _warm(base)
         STAGE_TIMERS.append(metrics.time_stage)
         worker.start()
         stack.callback(_stop, worker)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         _log.info("Listening on %s", url, extra={"url": url})
+        _offer_console(url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"), sessions)
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -65,6 +69,13 @@ def serve(project: Project, host: str, port: int) -> None:
         )
         uvicorn.Server(config).run([listener])
     _log.info("Stopped.")
+
+
+def _offer_console(url: str, sessions: Sessions) -> None:
+    """The link is a credential, so it goes to a person's terminal and never into a log."""
+    if terminal := next((it for it in (sys.stdout, sys.stderr) if it.isatty()), None):
+        link = f"{url}/console/sign-in?code={sessions.new_code()}"
+        print(f"The console, by a link that works once: {link}", file=terminal, flush=True)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -5,7 +5,7 @@ import secrets
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jwt
@@ -15,7 +15,7 @@ from schemas.access import Reader
 from schemas.config import Project, ServerSettings
 from schemas.errors import PassingError, RaglineError
 
-SCOPES = frozenset({"search", "write", "admin"})
+SCOPES = frozenset({"search", "write", "metrics", "admin"})
 _ISSUER = "ragline"
 _OURS = "HS256"
 _PROVIDERS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
@@ -30,6 +30,8 @@ class BadToken(Exception):
 class Grant:
     scopes: frozenset[str]
     reader: Reader
+    all_tenants: bool = False  # In the console.
+    expires: float = field(default=0, compare=False)
 
 
 def signing_key(project: Project) -> str:
@@ -50,9 +52,10 @@ def signing_key(project: Project) -> str:
     return key
 
 
-def issue(project: Project, scope: str, reader: Reader, seconds: int) -> str:
+def issue(project: Project, scope: str, reader: Reader, seconds: int, all_tenants: bool = False) -> str:
     claims = {"iss": _ISSUER, "aud": project.config.server.audience, "exp": int(time.time()) + seconds}
-    return jwt.encode(claims | {"scope": scope} | reader.model_dump(), signing_key(project), _OURS)
+    granted = {"scope": scope} | reader.model_dump() | ({"all_tenants": True} if all_tenants else {})
+    return jwt.encode(claims | granted, signing_key(project), _OURS)
 
 
 class Verifier:
@@ -75,7 +78,8 @@ class Verifier:
             if self._provider and self.may_block(token):
                 key = _provider_key(self._provider, token)
                 return _grant(self._decode(token, key, _PROVIDERS, settings.issuer), settings)
-            return _grant(self._decode(token, self._key, [_OURS], _ISSUER), _OUR_CLAIMS)
+            claims = self._decode(token, self._key, [_OURS], _ISSUER)
+            return replace(_grant(claims, _OUR_CLAIMS), all_tenants=claims.get("all_tenants") is True)
         except jwt.ExpiredSignatureError:
             raise BadToken("The token has expired.") from None
         except jwt.PyJWTError as error:
@@ -111,4 +115,4 @@ def _grant(claims: dict[str, Any], names: ServerSettings) -> Grant:
         tenant=claims.get(names.tenant_claim, names.default_tenant),
         principals=(principals,) if isinstance(principals, str) else principals,
     )
-    return Grant(SCOPES if "admin" in scopes else scopes, reader)
+    return Grant(SCOPES if "admin" in scopes else scopes, reader, expires=float(claims["exp"]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from pipeline.ledger import records
+from pipeline.ledger import runs
 from pipeline.ledger.database import Ledger
 from pipeline.store.edge import EdgeStore
 from schemas.errors import RaglineError
@@ -29,7 +29,7 @@ class Fault:
 
     @contextmanager
     def armed(self, model):
-        begin, upsert, add_run = Ledger.begin, EdgeStore.upsert, records.add_run
+        begin, upsert, add_run = Ledger.begin, EdgeStore.upsert, runs.add
 
         def add_run_spared(*arguments):  # The work is over, and a command does not fail for its log entry.
             if not self.fired:
@@ -60,7 +60,7 @@ class Fault:
         with pytest.MonkeyPatch.context() as patch:
             if self.part == "ledger":
                 patch.setattr(Ledger, "begin", failing_begin)
-                patch.setattr(records, "add_run", add_run_spared)
+                patch.setattr(runs, "add", add_run_spared)
             elif self.part == "embedder":
                 patch.setattr(model, "before_embedding", lambda texts: self.tick())
             else:

@@ -1,0 +1,63 @@
+"""The list of documents, and one document with its chunks."""
+
+from itertools import groupby
+from typing import Annotated
+from uuid import UUID
+
+from fastapi import APIRouter, Query, Response
+from starlette.exceptions import HTTPException
+
+from pipeline.browse import list_documents, stored_document
+from ragline.console.generations import generation_of, kept_generations
+from ragline.console.render import page
+from ragline.console.visit import Visit, Visitor
+from schemas.browse import DocumentQuery, StoredDocument
+from schemas.ledger import Generation
+
+routes = APIRouter()
+
+_ROWS = 50
+_CHUNKS = 100
+_MOST_SECTIONS = 300
+
+
+@routes.get("/documents")
+def documents(visit: Visitor, query: Annotated[DocumentQuery, Query()]) -> Response:
+    return page("documents", visit, query=query, found=list_documents(visit.base, query, visit.scope, _ROWS))
+
+
+@routes.get("/documents/{id}")
+def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int = 1) -> Response:
+    """Shows the stretch of chunks that holds `chunk`, which counts from 1."""
+    shown = generation_of(visit, generation)
+    found = find_document(visit, id, shown)
+    chunks = list(enumerate(found.cut.chunks.children if found.cut else (), 1))
+    start = max(min(chunk, len(chunks)) - 1, 0) // _CHUNKS * _CHUNKS
+    stretch = chunks[start : start + _CHUNKS]
+    sections = [next(run) for path, run in groupby(chunks, lambda it: it[1].section) if path]
+    if len(sections) > _MOST_SECTIONS:  # Then the outline is of this stretch.
+        sections = [it for it in sections if start < it[0] <= start + _CHUNKS]
+    return page(
+        "document",
+        visit,
+        found=found,
+        generation=shown,
+        generations=kept_generations(visit),
+        parents=[(parent + 1, list(run)) for parent, run in groupby(stretch, lambda it: it[1].parent)],
+        sections=sections,
+        tokens=sum(child.tokens for _, child in chunks),
+        last_page=max((child.page or 0 for _, child in chunks), default=0),
+        start=start,
+        size=_CHUNKS,
+        total=len(chunks),
+    )
+
+
+def find_document(visit: Visit, id: UUID, generation: Generation) -> StoredDocument:
+    found = stored_document(visit.base, str(id), generation)
+    # A source that has changed hands keeps its old tenant's text until each file is read again.
+    if found and visit.sees(found.row.source):
+        labels = found.row.labels
+        if not labels or visit.session.tenant in (None, labels.tenant):
+            return found
+    raise HTTPException(404, "There is no such document.")

@@ -1,0 +1,94 @@
+"""The generations side by side, and beside what the config would build."""
+
+from fastapi import APIRouter, Response
+from starlette.exceptions import HTTPException
+
+from pipeline import chunk, parse
+from pipeline.embed import bm25
+from pipeline.index.generations import require_live
+from pipeline.ledger import records, runs
+from pipeline.status import status
+from ragline.console.render import page
+from ragline.console.tasks import current_project
+from ragline.console.visit import Visit, Visitor
+from schemas.config import Config
+from schemas.errors import RaglineError
+from schemas.ledger import Generation
+from schemas.recipe import Recipe
+from schemas.settings import ChunkingSettings
+
+routes = APIRouter()
+
+
+@routes.get("/generations")
+def generations(visit: Visitor) -> Response:
+    config, config_error = newest_config(visit)
+    found = status(visit.base, config, most_runs=0, most_failures=0)
+    with visit.base.ledger.begin() as db:
+        checks = runs.checks(db)
+    return page(
+        "generations",
+        visit,
+        status=found,
+        config_error=config_error,
+        checks=checks,
+        recipes={it.id: facts_of(it.recipe) for it in kept_generations(visit)},
+        wanted=wanted_facts(config),
+    )
+
+
+def kept_generations(visit: Visit) -> list[Generation]:
+    with visit.base.ledger.begin() as db:
+        return records.kept_generations(db)
+
+
+def generation_of(visit: Visit, id: int | None) -> Generation:
+    """With no id, the live one."""
+    if id is None:
+        return require_live(visit.base)
+    if found := [it for it in kept_generations(visit) if it.id == id]:
+        return found[0]
+    raise HTTPException(404, f"There is no generation {id}.")
+
+
+def newest_config(visit: Visit) -> tuple[Config, str]:
+    """Or else the one that the server started with, and why."""
+    try:
+        return current_project(visit.base).config, ""
+    except RaglineError as error:
+        return visit.base.config, visit.cause(error)
+
+
+def facts_of(recipe: Recipe) -> dict[str, object]:
+    model = recipe.embedding
+    return {
+        "Model": model.model,
+        "Service": model.service.url if model.service else "none",
+        "Revision": model.revision[:12],
+        "Dimensions": model.dimension,
+        "Query prompt": model.query_prompt or "none",
+        "Document prompt": model.document_prompt or "none",
+    } | _stages(recipe.chunking, recipe.parser, recipe.chunker, recipe.analyser)
+
+
+def wanted_facts(config: Config) -> dict[str, object]:
+    """As much of the config's recipe as is known without fetching its model."""
+    model = config.embedding
+    prompts = {"Query prompt": model.query_prompt, "Document prompt": model.document_prompt}
+    return (
+        {"Model": model.model, "Service": model.url or "none"}
+        | ({"Revision": model.revision[:12]} if model.revision else {})
+        | {name: it or "none" for name, it in prompts.items() if it is not None}
+        | _stages(config.chunking, parse.VERSION, chunk.VERSION, bm25.VERSION)
+    )
+
+
+def _stages(chunking: ChunkingSettings, parser: int, chunker: int, analyser: int) -> dict[str, object]:
+    return {
+        "Strategy": chunking.strategy,
+        "Child tokens": chunking.child_tokens,
+        "Parent tokens": chunking.parent_tokens,
+        "Parser version": parser,
+        "Chunker version": chunker,
+        "BM25 version": analyser,
+    }

@@ -1,0 +1,60 @@
+"""The first page: is the index fresh and whole?"""
+
+from collections import Counter
+from typing import NamedTuple
+
+from fastapi import APIRouter, Response
+
+from pipeline.browse import chunk_sizes, list_documents
+from pipeline.health import health
+from pipeline.status import status
+from ragline.console.generations import generation_of, newest_config
+from ragline.console.render import page
+from ragline.console.visit import Visitor
+from schemas.browse import DocumentQuery
+from schemas.reports import Run
+
+routes = APIRouter()
+
+_RUNS = 30
+_BINS = 15
+
+
+class Bar(NamedTuple):
+    value: float
+    label: str
+    outcome: str = ""
+
+
+@routes.get("")
+def overview(visit: Visitor) -> Response:
+    base, (config, config_error) = visit.base, newest_config(visit)
+    found, live = status(base, config, _RUNS, most_failures=0), generation_of(visit, None)
+    sizes, limit = chunk_sizes(base, live.id), live.recipe.chunking.child_tokens
+    return page(
+        "overview",
+        visit,
+        status=found,
+        health=health(base, found),
+        config_error=config_error,
+        failures=list_documents(base, DocumentQuery(state="failed"), visit.scope, 5),
+        dead_letters=[job for job in found.dead_letters if visit.sees(job.source)],
+        run_bars=[_run_bar(run) for run in reversed(found.runs)],
+        sizes=sizes,
+        size_bars=_size_bars(sizes.tokens, limit),
+        limit=limit,
+    )
+
+
+def _run_bar(run: Run) -> Bar:
+    label = f"{run.operation} at {run.started_at:%Y-%m-%d %H:%M} UTC: {run.seconds:,.1f} s, {run.outcome}"
+    return Bar(run.seconds, label, run.outcome)
+
+
+def _size_bars(tokens: list[int], limit: int) -> list[Bar]:
+    width = -(-limit // _BINS)
+    counts = Counter((size - 1) // width for size in tokens)
+    return [
+        Bar(counts[at], f"{start + 1} to {min(start + width, limit)} tokens: {counts[at]:,}")
+        for at, start in enumerate(range(0, limit, width))
+    ]

@@ -1,0 +1,105 @@
+"""Runs the command line's operations in threads, and keeps the last few for their pages."""
+
+import logging
+import secrets
+import threading
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from flows.operation import Report, Request
+from pipeline.base import KnowledgeBase
+from pipeline.config import load_project
+from pipeline.executor import Progress
+from pipeline.index.sources import outdated
+from ragline.operations import perform
+from schemas.config import Project
+from schemas.errors import RaglineError
+from schemas.jobs import UpdateRequest
+
+_KEPT = 50
+_MOST_RETRIES = 4  # Of single documents, at once.
+_log = logging.getLogger("ragline")
+
+
+class Refused(Exception):
+    """Nothing was started."""
+
+
+@dataclass
+class Task(Progress):
+    title: str
+    request: Request
+    tenant: str | None  # Of whoever started it.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    expected: int = 0
+    done: int = 0
+    report: Report | None = None
+    error: str | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.report is None and self.error is None
+
+    def expect(self, documents: int, size: int) -> None:
+        self.expected += documents
+
+    def advance(self, documents: int, size: float, chunks: int) -> None:
+        self.done += documents
+
+
+def current_project(base: KnowledgeBase) -> Project:
+    """The config as a command would read it now, since a rebuild follows an edit to it."""
+
+    def place(it: Project) -> object:
+        return it.state, it.config.ledger, it.config.qdrant.url, it.config.qdrant.alias
+
+    if place(now := load_project(base.project.file)) != place(base.project):
+        raise RaglineError(
+            "The config names another ledger or index than this server uses. Restart the server."
+        )
+    return now
+
+
+class Tasks:
+    """A stop of the server loses nothing: each operation goes on from there when it is run again."""
+
+    def __init__(self, base: KnowledgeBase) -> None:
+        self._base = base
+        self._tasks: list[Task] = []
+        self._mutex = threading.Lock()
+
+    def recent(self) -> list[Task]:
+        return self._tasks[::-1]
+
+    def start(self, task: Task) -> Task:
+        """A form that is sent twice gets the task that is running already."""
+        project, single = current_project(self._base), isinstance(task.request, UpdateRequest)
+        # An update follows the recorded rules. The other operations record the config's.
+        if not single and (old := outdated(self._base, project.config)):
+            raise Refused(
+                f"The ledger has newer rules for {', '.join(old)} than this server's config, so nothing was "
+                "started. Update the config, or to go back to its rules: ragline sync"
+            )
+        with self._mutex:
+            alike = [
+                it for it in self._tasks if it.running and isinstance(it.request, UpdateRequest) == single
+            ]
+            if same := [it for it in alike if (it.request, it.tenant) == (task.request, task.tenant)]:
+                return same[0]
+            if len(alike) >= (_MOST_RETRIES if single else 1):
+                raise Refused("Nothing was started, because other work is still running. Wait for it.")
+            self._tasks = [it for it in self._tasks[:-_KEPT] if it.running] + self._tasks[-_KEPT:] + [task]
+        threading.Thread(target=_run, args=[task, project], daemon=True).start()
+        return task
+
+
+def _run(task: Task, project: Project) -> None:
+    _log.info("The console started %s.", type(task.request).__name__.removesuffix("Request").lower())
+    try:
+        task.report = perform(project, task.request, task, prefect=False)
+    except (RaglineError, OSError) as error:
+        task.error = str(error)
+    except Exception as error:
+        _log.exception("An operation of the console failed.")
+        task.error = f"Internal error ({type(error).__name__}). See the server's log."

@@ -1,0 +1,79 @@
+"""What the console reads from the ledger, on both databases."""
+
+import time
+import unicodedata
+
+import pytest
+
+from pipeline.browse import list_documents, stored_document
+from pipeline.health import health
+from pipeline.index.generations import find_generation
+from pipeline.ledger import placements, tables
+from pipeline.status import status
+from schemas.browse import DocumentQuery
+from schemas.ledger import document_id
+
+
+@pytest.fixture
+def home(home, new_ledger, monkeypatch):
+    if url := new_ledger():
+        monkeypatch.setenv("RAGLINE_LEDGER__URL", url)
+    return home
+
+
+def findings(home):
+    with home.open() as base:
+        return " ".join(it.text for it in health(base, status(base, base.config)).findings)
+
+
+def test_pages_hold_each_document_once_and_filters_are_literal(home):
+    law = unicodedata.normalize("NFD", "Điều Lệ.md")
+    names = [*(f"n{n:02}.md" for n in range(20)), "100%.md", "a_b.md", law]
+    for name in [*names, "gone.md"]:
+        home.write(name, f"Text of {name}")
+    home.sync()
+    (home.docs / "gone.md").unlink()
+    home.sync()
+    with home.open() as base:
+
+        def paths(size=50, **query):
+            return [row.path for row in list_documents(base, DocumentQuery(**query), None, size).rows]
+
+        assert [it for page in range(1, 6) for it in paths(5, page=page)] == paths()
+        assert set(paths()) == set(names) and paths(5, page=99) == paths()[20:]
+        assert (paths(path="%"), paths(path="_"), len(paths(path="điều lệ"))) == (["100%.md"], ["a_b.md"], 1)
+        assert paths(state="deleted") == ["gone.md"] and not paths(source="other")
+
+
+def test_a_retained_generation_shows_no_text_that_was_deleted_or_replaced(home):
+    for name in ("kept.md", "edited.md", "deleted.md"):
+        home.write(name, f"Text of {name}")
+    home.sync()
+    home.run("rebuild")
+    home.write("edited.md", "New text.")
+    (home.docs / "deleted.md").unlink()
+    home.sync()
+    with home.open() as base:
+        old = find_generation(base, 1)
+        cuts = [
+            stored_document(base, document_id("docs", f"{it}.md"), old).cut
+            for it in ("kept", "edited", "deleted")
+        ]
+    assert [bool(it) for it in cuts] == [True, False, False]
+
+
+def test_health_notices_what_keeps_the_index_from_being_fresh_and_whole(home):
+    file = home.write("a.md", "Some text.")
+    home.sync()
+    assert not findings(home)
+    with home.open() as base, base.ledger.begin() as db:
+        placements.reopen(db, 1)
+        db.execute(tables.runs.update().values(started_at=time.time() - 2 * 86400))
+    assert "no sync in the last day" in findings(home) and "not written to the end: 1" in findings(home)
+    home.run("reconcile")
+    assert not findings(home)
+    file.unlink()
+    home.sync(status=1)
+    assert "held deletions" in findings(home)
+    home.lose_qdrant()
+    assert "collection is gone" in findings(home)
