@@ -1,6 +1,6 @@
 """The part of a source that some events are about."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from pipeline.base import KnowledgeBase
@@ -22,6 +22,22 @@ def is_under(path: str, places: Collection[str]) -> bool:
 def files_named(paths: Collection[str]) -> set[str]:
     """An event about a sidecar is about its file too."""
     return {owner(path) if is_sidecar(path) else path for path in paths}
+
+
+def may_exist(listing: Listing, path: str) -> bool:
+    return path in listing.files or path in listing.sidecars or is_under(path, listing.unlisted)
+
+
+def files_concerned(
+    named: Collection[str],
+    listing: Listing,
+    known: Mapping[str, Known],
+    sidecar_of: Mapping[str, str],
+    changed: Collection[str],
+) -> set[str]:
+    """Those named or whose sidecar is, and changed ones with a sidecar, where a named one may come from."""
+    direct = {path for path in listing.files if is_under(path, named) or sidecar_of.get(path) in named}
+    return direct | {path for path in changed if path in known and known[path].sidecar}
 
 
 def survey(base: KnowledgeBase, source: Source, paths: Collection[str]) -> tuple[dict[str, Known], Listing]:
