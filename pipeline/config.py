@@ -87,19 +87,22 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
         name: source.model_copy(update={"url": resolve_location(source.url, folder)})
         for name, source in config.sources.items()
     }
-    embedding = config.embedding
-    name = "tokenizer" if embedding.url else "model"  # A service's model is only a name.
-    if (value := getattr(embedding, name)) and (local := folder / os.path.expanduser(value)).is_dir():
-        embedding = embedding.model_copy(update={name: str(local.resolve())})
-    search = config.search
-    if (local := folder / os.path.expanduser(search.rerank_model)).is_dir():
-        search = search.model_copy(update={"rerank_model": str(local.resolve())})
+    # A service's model is only a name.
+    embedding = _with_local(config.embedding, "tokenizer" if config.embedding.url else "model", folder)
+    search = _with_local(config.search, "rerank_model", folder)
     rebuild = config.rebuild
     if rebuild.golden:
         rebuild = rebuild.model_copy(update={"golden": str(folder / os.path.expanduser(rebuild.golden))})
     return config.model_copy(
         update={"sources": sources, "embedding": embedding, "search": search, "rebuild": rebuild}
     )
+
+
+def _with_local(settings: BaseModel, key: str, folder: Path) -> BaseModel:
+    """A model's name stands for a folder where there is one, and else for a model on the hub."""
+    if (name := getattr(settings, key)) and (local := folder / os.path.expanduser(name)).is_dir():
+        return settings.model_copy(update={key: str(local.resolve())})
+    return settings
 
 
 def resolve_location(location: str, folder: Path) -> str:

@@ -105,8 +105,7 @@ def _settle(run: Run, recipe: Recipe, batch: Batch) -> None:
     """Finds the `after` of every unread work."""
     parsing = Parsing.of(run.base.config)
     readings = run.executor.run("read", read_all, run.base, parsing, batch.works)
-    outcomes = _parse(run, parsing, batch, readings)
-    _cut(run, recipe, batch, (key for key in outcomes.values() if isinstance(key, str)))
+    outcomes = _parse_and_cut(run, recipe, parsing, batch, readings)
     for place, reading in readings.items():
         row = reading.row
         if place in outcomes:
@@ -147,8 +146,7 @@ def _parse_again(
     ]
     readings = run.executor.run("read", read_all, run.base, parsing, works)
     same = {place: it for place, it in readings.items() if it.content_hash == rows[place].content_hash}
-    outcomes = _parse(run, parsing, batch, same)
-    _cut(run, recipe, batch, (key for key in outcomes.values() if isinstance(key, str)))
+    outcomes = _parse_and_cut(run, recipe, parsing, batch, same)
     keys = {}
     for place, row in enumerate(rows):
         outcome = outcomes.get(place)
@@ -180,8 +178,8 @@ def _outcome(row: Row, reading: Reading, parsed: str | DocumentError | Skipped, 
     )
 
 
-def _parse(
-    run: Run, parsing: Parsing, batch: Batch, readings: dict[int, Reading]
+def _parse_and_cut(
+    run: Run, recipe: Recipe, parsing: Parsing, batch: Batch, readings: dict[int, Reading]
 ) -> dict[int, str | DocumentError | Skipped]:
     """For each reading with new bytes, the key of its parse in the batch, or why there is none."""
     names, files = {}, {}
@@ -204,6 +202,7 @@ def _parse(
                 batch.parses[key], batch.blobs[key] = result, cache.pack(result)
             else:
                 outcomes[name] = result
+    _cut(run, recipe, batch, (key for key in outcomes.values() if isinstance(key, str)))
     return {place: outcomes[name] for place, name in names.items()}
 
 
