@@ -7,7 +7,7 @@ from pipeline.index.drift import find_drift, repair
 from pipeline.index.generations import find_generation, require_live, set_state
 from pipeline.index.work import Run
 from pipeline.ledger import records
-from pipeline.search.evaluate import load_golden
+from pipeline.search.golden import load_golden
 from schemas.errors import RaglineError
 from schemas.ledger import Generation
 from schemas.upkeep import PromoteRequest, RebuildRequest, RollbackRequest, SwapReport

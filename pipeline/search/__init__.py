@@ -57,15 +57,16 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
         rankings = finder.find([*vectors, codes] if codes else vectors, limit)
         holders = rankings.pop() if codes else []
         ranking = fuse(rankings, holders)
-        best = matches(ranking, seen, request.top_k)
+        candidates = unseen(ranking, seen)
+        best = matches(candidates, request.top_k)
         if len(best) == request.top_k or limit == _MOST or all(len(it) < limit for it in rankings):
             break
         limit = min(4 * limit, _MOST)
     if request.rerank and best:
         from pipeline.search.rerank import rerank
 
-        ranking = settle(rerank(questions[0], unseen(ranking, seen), finder.base.config.search), holders)
-        best = matches(ranking, seen, request.top_k)
+        ranking = settle(rerank(questions[0], candidates, finder.base.config.search), holders)
+        best = matches(unseen(ranking, seen), request.top_k)  # Settling brings back holders that were seen.
     return ranking, best
 
 

@@ -19,9 +19,14 @@ def fuse(rankings: Sequence[list[Found]], holders: Sequence[Found]) -> list[Foun
     scores: dict[str, float] = defaultdict(float)
     for ranking in reversed(rankings):
         for rank, found in enumerate(_best_first(ranking)):
-            scores[found.id] += _K / (_K + rank) / len(rankings)
+            scores[found.id] += reciprocal_rank(rank) / len(rankings)
     candidates = {found.id: found for ranking in rankings for found in ranking}
     return settle([replace(candidates[id], score=it) for id, it in scores.items()], holders)
+
+
+def reciprocal_rank(rank: int) -> float:
+    """1 for the best, whose rank is 0."""
+    return _K / (_K + rank)
 
 
 def settle(ranking: Sequence[Found], holders: Sequence[Found]) -> list[Found]:

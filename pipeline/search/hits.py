@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.chunk.locate import locate
+from pipeline.chunk.locate import Location, locate
 from pipeline.store import Found
 from schemas.search import Hit, Place, cite
 
@@ -30,11 +30,11 @@ def unseen(ranking: Iterable[Found], seen: Sequence[Found]) -> list[Found]:
     return [it for it in ranking if texts.isdisjoint((it.payload["text"], it.payload["parent_text"]))]
 
 
-def matches(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> list[Match]:
+def matches(ranking: Iterable[Found], count: int) -> list[Match]:
     by_parent: dict[str, Match] = {}
     leads: set[str] = set()
     room = _BEST_CHARACTERS
-    for found in unseen(ranking, seen):
+    for found in ranking:
         text, parent = found.payload["text"], found.payload["parent_text"]
         if text in leads:
             continue
@@ -52,10 +52,27 @@ def matches(ranking: Sequence[Found], seen: Sequence[Found], count: int) -> list
 
 
 def _join(chunks: Sequence[Found], parent: str) -> str:
-    """The stretch of the parent that the chunks span."""
-    places = [locate(it.payload["text"], parent) for it in chunks]
+    """The stretch of the parent that the chunks span: the shortest that has their texts in their order."""
+    positions = {it.payload["text"]: it.payload["position"] for it in reversed(chunks)}
+    places = locate_in_order(sorted(positions, key=positions.__getitem__), parent)
+    for at in reversed(range(len(places) - 1)):
+        start, end = places[at][:2]
+        places[at] = _moved(places[at], parent.rfind(parent[start:end], start, places[at + 1].start))
     first, last = min(places, key=lambda it: it.start), max(places, key=lambda it: it.end)
     return first.head + parent[first.start : last.end] + last.tail
+
+
+def locate_in_order(texts: Iterable[str], parent: str) -> list[Location]:
+    """Each chunk's first place after the one before it."""
+    places: list[Location] = []
+    for text in texts:
+        place, after = locate(text, parent), places[-1].end if places else 0
+        places.append(_moved(place, parent.find(parent[place.start : place.end], after)))
+    return places
+
+
+def _moved(place: Location, start: int) -> Location:
+    return place if start < 0 else place._replace(start=start, end=start + place.end - place.start)
 
 
 def as_hits(best: Sequence[Match], known: Iterable[Found]) -> list[Hit]:

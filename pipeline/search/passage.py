@@ -7,10 +7,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pipeline.base import KnowledgeBase
-from pipeline.chunk.locate import locate
 from pipeline.embed import dense
 from pipeline.index.generations import require_live
 from pipeline.ledger import cache, placements
+from pipeline.search.hits import locate_in_order
 from schemas.access import Reader
 from schemas.chunk import Chunks, Cut
 from schemas.errors import RaglineError
@@ -52,7 +52,8 @@ def read_passage(base: KnowledgeBase, request: PassageRequest, reader: Reader) -
     if request.offset is None and request.scope == "section":
         at = next(at for at, piece in enumerate(pieces) if piece.last >= position)
         if end < starts[at] + len(pieces[at].text):
-            start = starts[at] + locate(children[position].text, pieces[at].text).start
+            so_far = [it.text for it in children[pieces[at].first : position + 1]]
+            start = starts[at] + locate_in_order(so_far, pieces[at].text)[-1].start
             end = _end(text, start, request.max_tokens, live.recipe.embedding)
 
     first, last = (pieces[bisect_right(starts, at) - 1] for at in (start, end - 1))

@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline.chunk.context import embedded_text
 from pipeline.embed import files
+from pipeline.search.fusion import reciprocal_rank
 from pipeline.store import Found
 from schemas.errors import RaglineError
 from schemas.settings import SearchSettings
@@ -31,8 +32,9 @@ def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> li
         scores = dict(
             zip(texts, model.predict(pairs, batch_size=batch, show_progress_bar=False), strict=True)
         )
+    by_model = [float(scores.get(it.payload["text"], 0)) for it in ranking]
     return [
-        replace(it, score=(1 - _RANK) * float(scores.get(it.payload["text"], 0)) + _RANK * 2 / (2 + rank))
+        replace(it, score=(1 - _RANK) * by_model[rank] + _RANK * reciprocal_rank(rank))
         for rank, it in enumerate(ranking)
     ]
 

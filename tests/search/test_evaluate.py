@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from pipeline.search.evaluate import load_golden
+from pipeline.search.golden import load_golden
 from pipeline.search.metrics import average, measure
 from schemas.errors import RaglineError
 from schemas.evaluation import Relevant

@@ -3,7 +3,11 @@
 import pytest
 
 from pipeline.search.fusion import fuse
+from pipeline.search.hits import matches
+from pipeline.search.passage import read_passage
 from pipeline.store import Found
+from schemas.access import Reader
+from schemas.passage import PassageRequest
 from tests.kit import prose
 
 NOTICE = "Visitors wear a badge at all times."
@@ -131,6 +135,35 @@ def test_a_chunk_that_joined_one_hit_still_finds_its_other_document(home):
         home.write(f"{name}.md", f"# Care\n\n## 1\n\nFeed the {name}, {name}.\n\n## 2\n\n{NOTICE}")
     home.sync()
     assert home.found("zebra badge") == ["lion.md", "zebra.md"]
+
+
+def test_a_chunk_whose_text_its_parent_repeats_joins_where_it_stands(home):
+    rules = f"### Rules\n\n{NOTICE}"
+    zebras = f"## Zebras\n\nStripes.\n\n{rules}"
+    for path in ["a.md", "copy.md"]:
+        home.write(path, f"# Zoo\n\n## Lions\n\nManes.\n\n{rules}\n\n## Parking\n\nCars.\n\n{zebras}")
+    home.sync()
+    [hit] = home.hits("zebras", "--mode", "bm25")
+    assert hit["text"] == zebras
+
+
+def test_a_stretch_does_not_start_at_an_earlier_equal_text():
+    texts = [f"Rules. {NOTICE}", "Parking.", NOTICE, "Zebras.", NOTICE]
+    parent = "\n\n".join(texts)
+    ranking = [Found(str(at), 1, {"text": texts[at], "parent_text": parent, "position": at}) for at in (3, 2)]
+    assert [it.text for it in matches(ranking, 5)] == [f"{NOTICE}\n\nZebras."]
+
+
+def test_a_passage_starts_at_its_chunk_and_not_at_an_earlier_equal_text(home):
+    steps = [f"{NOTICE} {prose(1, 1)}", prose(2, 1)] * 3
+    home.configure("[chunking]\nchild_tokens = 32")
+    home.write("a.txt", "\n\n".join(steps))
+    home.sync()
+    last = home.points()[-1]
+    assert last.payload["parent_text"].count(last.payload["text"]) > 1
+    with home.open() as base:
+        passage = read_passage(base, PassageRequest(chunk_id=last.id, max_tokens=100), Reader())
+    assert (passage.text, passage.next_offset) == (last.payload["text"], None)
 
 
 def test_a_chunk_beside_a_good_one_rises():
