@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pipeline.embed import cache, files, tokens
 from schemas.base import digest
+from schemas.errors import RaglineError
 from schemas.recipe import EmbeddingVersion
 from schemas.settings import EmbeddingSettings
 
@@ -18,11 +20,32 @@ def resolve(settings: EmbeddingSettings, known: Sequence[EmbeddingVersion] = ())
 
         return served.resolve(settings, settings.url, known)
     revision = files.pin(settings.model, settings.revision)
+    if settings.query_prompt or settings.document_prompt:
+        _check_takes_prompts(settings.model, revision)
     return cache.remember(
         digest("version", settings.model, revision, settings.query_prompt, settings.document_prompt),
         lambda: _describe(settings, revision).model_dump_json(),
         EmbeddingVersion.model_validate_json,
     )
+
+
+def _check_takes_prompts(model: str, revision: str) -> None:
+    """sentence-transformers counts the CLS token as part of the prompt, and may leave it out with it."""
+    for module in files.modules(files.description(model, revision)):
+        config = files.read_json(module["folder"] / "config.json") if module["kind"] == "Pooling" else {}
+        if "cls" in _pooling_modes(config) and not config.get("include_prompt", True):
+            raise RaglineError(
+                f"{model} takes no prompt: it pools the CLS token and has include_prompt off, so the first "
+                "token after the prompt would be pooled instead, which gives poor vectors.\n"
+                "Remove embedding.query_prompt and embedding.document_prompt, or choose another model."
+            )
+
+
+def _pooling_modes(config: dict[str, Any]) -> list[str]:
+    """Older models have a flag for each mode, such as `pooling_mode_cls_token`."""
+    flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]
+    modes = config.get("pooling_mode") or [key.split("_")[2] for key in flags]
+    return [modes] if isinstance(modes, str) else modes
 
 
 def _describe(settings: EmbeddingSettings, revision: str) -> EmbeddingVersion:
@@ -77,9 +100,8 @@ def _read_shape(folder: Path) -> tuple[int, int] | None:
         if module["kind"] == "Dense":
             dimension = config.get("out_features")
         elif module["kind"] == "Pooling":
-            modes = config.get("pooling_mode") or [k for k in config if "pooling_mode_" in k and config[k]]
             width = config.get("embedding_dimension") or config.get("word_embedding_dimension", 0)
-            dimension = width * (1 if isinstance(modes, str) else len(modes))
+            dimension = width * len(_pooling_modes(config))
     window = read_window(folder)
     return (dimension, window) if dimension and window else None
 

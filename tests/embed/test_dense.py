@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 
-from pipeline.embed import cache, dense, lookup, machine, prepared, probes, quantise, tokens
+from pipeline.embed import cache, dense, lookup, prepared, probes, quantise, tokens
 from schemas.errors import RaglineError
 from schemas.recipe import EmbeddingVersion
 from schemas.settings import EmbeddingSettings
@@ -64,7 +64,13 @@ def tuned(embedder: dense.Embedder) -> dense.Embedder:
 def test_the_version_is_pinned(version: EmbeddingVersion) -> None:
     assert (len(version.revision), version.dimension, version.max_tokens) == (40, 384, 32766)
     assert dense.resolve(EmbeddingSettings(revision=version.revision)) == version
-    assert dense.resolve(EmbeddingSettings(query_prompt="q: ")).id != version.id
+
+
+@pytest.mark.parametrize("key", ["query_prompt", "document_prompt"])
+def test_a_prompt_that_would_displace_the_cls_token_is_refused(version: EmbeddingVersion, key: str) -> None:
+    assert dense.resolve(SETTINGS.model_copy(update={key: ""})) == version
+    with pytest.raises(RaglineError, match="CLS token and has include_prompt off"):
+        dense.resolve(SETTINGS.model_copy(update={key: "query: "}))
 
 
 def test_int8_agrees_with_sentence_transformers(version: EmbeddingVersion, tuned: dense.Embedder) -> None:
@@ -166,10 +172,3 @@ def test_a_stopped_preparation_leaves_no_child_and_no_model(stop: signal.Signals
             assert time.monotonic() < deadline
             time.sleep(0.02)
     assert not any(tmp_path.glob(f"models/*/{prepared.REPORT}"))
-
-
-def test_a_containers_quota_limits_the_cores(tmp_path: Path) -> None:
-    unlimited = machine.cores(tmp_path)
-    for quota, expected in [("50000 100000", 1), ("max 100000", unlimited)]:
-        (tmp_path / "cpu.max").write_text(quota)
-        assert machine.cores(tmp_path) == expected

@@ -42,6 +42,10 @@ def test_counts_are_neither_padded_nor_cut() -> None:
     assert dense.count_tokens(version, ["", "word", "word " * 1000]) == [0, 1, 1000]
 
 
+def test_a_prompt_is_part_of_the_version() -> None:
+    assert dense.resolve(MINILM.model_copy(update={"query_prompt": "q: "})).id != dense.resolve(MINILM).id
+
+
 @pytest.mark.parametrize("runtime", ["auto", "sentence-transformers"])
 def test_prompts_dense_layers_and_the_window(folder: Path, runtime: str) -> None:
     settings = EmbeddingSettings.model_validate({"model": str(folder), "runtime": runtime})

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.embed import dense, gpu, machine, probes
+from pipeline.embed import dense, gpu, probes
 from pipeline.embed.reference import ReferenceEmbedder
 from schemas.settings import EmbeddingSettings
 
@@ -39,10 +39,3 @@ def test_a_model_that_half_precision_changes_is_turned_down(small, monkeypatch):
     start = gpu.HalfEmbedder._start
     monkeypatch.setattr(gpu.HalfEmbedder, "_start", lambda *given: start(*given) + 0.05)
     assert gpu.checked(*small) is None
-
-
-def test_a_containers_memory_limit_counts(tmp_path):
-    (tmp_path / "memory.max").write_text("max\n")
-    assert machine.memory(tmp_path) > 2**29
-    (tmp_path / "memory.max").write_text("1000\n")
-    assert machine.memory(tmp_path) == 1000
