@@ -1,6 +1,5 @@
 """gc: applies retention."""
 
-import shutil
 import time
 
 from pipeline.base import KnowledgeBase
@@ -8,6 +7,7 @@ from pipeline.index.converge import catch_up
 from pipeline.index.generations import drop_generation, ensure_collection, point_alias
 from pipeline.index.work import Run
 from pipeline.ledger import erasure, jobs, placements, records
+from pipeline.store import edge_files
 from schemas.errors import Unopenable
 from schemas.ledger import Generation
 from schemas.upkeep import ErasureReport, GcRequest
@@ -57,13 +57,8 @@ def remove_points(run: Run, scrub: bool = False) -> None:
                 _remove_from(run, generation, scrub, damaged=True)
         # A ledger that was restored from a backup does not know the shards that came after it.
         known = {generation.location for generation in _kept(base)}
-        shards = base.state / "qdrant"
-        for folder in [
-            *(file.parent for file in shards.glob("*/edge_config.json")),
-            *shards.glob("*.upkeep"),
-        ]:
-            if base.ledger.file and known and folder.name.removesuffix(".upkeep") not in known:
-                shutil.rmtree(folder)
+        if base.ledger.file and known:
+            edge_files.remove_others(base.state / "qdrant", known)
 
 
 def _remove_from(run: Run, generation: Generation, scrub: bool, damaged: bool) -> None:

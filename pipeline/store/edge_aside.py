@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import qdrant_edge as edge
 
@@ -19,12 +20,7 @@ _log = logging.getLogger("ragline")
 
 def optimise(shard: Shard, dimension: int) -> None:
     """If too little has changed, the shard stays closed."""
-    if not shard.exists():
-        return
-    if not read_tally(shard.folder):
-        with shard.opened():  # Which counts its points.
-            pass
-    if not due(shard.folder) and not shard.upkeep.folder.exists():
+    if not shard.exists() or not (due(shard.folder) or shard.upkeep.folder.exists()):
         return
     with shard.upkeep.claim() as claim:
         if claim is None:
@@ -87,11 +83,11 @@ def _carry_over(shard: Shard, offset: int) -> int:
     if ids:
         with shard.explained(), closing(edge.EdgeShard.load(str(shard.upkeep.copy))) as copy:
             for start in range(0, len(ids), PAGE):
-                page = list(map(native_id, ids[start : start + PAGE]))
+                page: list[Any] = list(map(native_id, ids[start : start + PAGE]))
                 shard.check_room(len(page))
                 with shard.opened() as original:
-                    records = original.retrieve(list(page), True, True)
-                copy.update(edge.UpdateOperation.delete_points(list(page)))
+                    records = original.retrieve(page, True, True)
+                copy.update(edge.UpdateOperation.delete_points(page))
                 if records:
                     copy.update(edge.UpdateOperation.upsert_points(edge_wire.copies(records)))
             copy.flush()

@@ -3,10 +3,12 @@
 import errno
 import os
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 CONFIG = "edge_config.json"
+UPKEEP = ".upkeep"  # Added to a shard's name, the folder of its upkeep.
 _BLOCK = 2**20
 
 
@@ -14,6 +16,13 @@ def remove(folder: Path) -> None:
     (folder / CONFIG).unlink(missing_ok=True)  # From here on, it does not exist.
     if folder.exists():
         shutil.rmtree(folder)
+
+
+def remove_others(parent: Path, names: Collection[str]) -> None:
+    """Removes all shards but these, and the copies that their upkeep has left."""
+    for folder in [*(file.parent for file in parent.glob(f"*/{CONFIG}")), *parent.glob(f"*{UPKEEP}")]:
+        if folder.name.removesuffix(UPKEEP) not in names:
+            shutil.rmtree(folder)
 
 
 def used_bytes(folder: Path) -> int:

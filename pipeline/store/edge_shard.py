@@ -74,8 +74,6 @@ class Shard:
                 self.check_room(0)
                 self._open = edge.EdgeShard.load(str(self.folder))
                 threading.Thread(target=self._give_way, args=[self._open], daemon=True).start()
-                if not read_tally(self.folder):
-                    count(self.folder, self._open, 0)
             yield self._open
 
     def close(self) -> None:
@@ -120,6 +118,6 @@ class Shard:
 
 
 def count(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
-    """In a shard that has no tally, every point counts as a change."""
+    """Adds to the shard's tally. Where a crash has lost that, every point counts as a change."""
     points, tally = shard.info().points_count, read_tally(folder)
     write_tally(folder, points, tally[1] + changes if tally else points)

@@ -46,7 +46,7 @@ class Upkeep:
 
     def __init__(self, shard: Path) -> None:
         self._shard = shard
-        self.folder = shard.with_name(f"{shard.name}.upkeep")
+        self.folder = shard.with_name(shard.name + edge_files.UPKEEP)
         self.copy, self.journal, self._old = (self.folder / name for name in ("copy", "journal", "old"))
 
     @contextmanager

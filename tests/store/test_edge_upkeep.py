@@ -101,9 +101,9 @@ def test_deletions_make_it_due(store, folder):
     assert edge_upkeep.due(folder)
 
 
-def test_a_shard_without_a_tally_is_optimised(store, folder):
-    store.close()
+def test_a_shard_that_lost_its_tally_is_optimised_after_the_next_write(store, folder):
     (folder / "ragline_tally").unlink()
+    store.upsert(some([0]))
     store.optimise()
     assert optimised(folder)
 
