@@ -1,7 +1,7 @@
 """What a search is asked, and what it answers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -59,8 +59,12 @@ class Place(Frozen):
     citation: str
 
 
-def cite(source: str, path: str, page: int | None, section: Sequence[str]) -> str:
-    return " > ".join([f"{source}/{path}, page {page}" if page else f"{source}/{path}", *section])
+def cite(source: str, path: str, pages: Iterable[int | None], section: Sequence[str]) -> str:
+    known = sorted(set(filter(None, pages)))
+    where = (
+        "" if not known else f", page {known[0]}" if len(known) == 1 else f", pages {known[0]}-{known[-1]}"
+    )
+    return " > ".join([f"{source}/{path}{where}", *section])
 
 
 class Hit(Place):

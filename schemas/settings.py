@@ -69,8 +69,12 @@ class EmbeddingSettings(Frozen):
         "With `url`, the service's name for it.",
     )
     revision: str | None = Field(None, description="A branch, tag or commit of the model.")
-    query_prompt: str | None = Field(None, description="Put before queries. Default: the model's own.")
-    document_prompt: str | None = Field(None, description="Put before chunks. Default: the model's own.")
+    query_prompt: str | None = Field(
+        None, description="Put before queries, if the model's pooling allows it. Default: the model's own."
+    )
+    document_prompt: str | None = Field(
+        None, description="Put before chunks, likewise. Default: the model's own."
+    )
     runtime: Literal["auto", "sentence-transformers"] = Field(
         "auto", description="`auto` takes a GPU, else the fastest form that passes the check on this CPU."
     )

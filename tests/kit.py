@@ -21,6 +21,7 @@ from pipeline.embed import dense
 from pipeline.index.generations import require_live
 from pipeline.store import scroll
 from ragline.cli import app
+from schemas.errors import RaglineError
 from schemas.recipe import EmbeddingVersion
 
 ROOT = Path(__file__).parent.parent
@@ -152,6 +153,10 @@ class Home:
 
     def lose_qdrant(self):
         shutil.rmtree(self.root / ".ragline" / "qdrant")
+
+
+def refuse(*_):
+    raise RaglineError("refused")
 
 
 def counts(report):

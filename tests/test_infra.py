@@ -47,7 +47,8 @@ def test_the_dask_profile_is_closed_and_shares_no_disk() -> None:
     scheduler, worker = SERVICES["dask-scheduler"], SERVICES["dask-worker"]
     for service in (scheduler, worker):
         assert service["profiles"] == ["dask"] and "--no-dashboard" in service["command"]
-        assert not {"ports", "environment", "env_file"} & set(service)
+        assert not {"ports", "env_file"} & set(service)
+        assert all(name.startswith("DASK_") for name in service.get("environment", ()))
         assert not any(":" in volume for volume in service.get("volumes", []))
     text = (INFRA / "config" / "ragline.toml").read_text()
     config = Config.model_validate(tomllib.loads(re.sub(r"# (?=\[dask|address)", "", text)))

@@ -1,6 +1,7 @@
 """Documents and their audit trail."""
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
@@ -128,8 +129,11 @@ def forget_failures(db: Connection, id: str | None = None) -> None:
 
 def count_by_source(db: Connection, state: str | None = None) -> dict[str, int]:
     """Counts the documents in a state, or else those that are searchable."""
-    query = select(documents.c.source, func.count()).group_by(documents.c.source)
-    return dict(iter(db.execute(query.where(documents.c.state == state if state else LIVE))))
+    c = documents.c
+    query = select(c.source, func.count()).group_by(c.source)
+    # The index of states answers this, where LIVE alone would read every row.
+    parts = [c.state == state] if state else [c.state == "indexed", (c.state == "failed") & LIVE]
+    return dict(sum((Counter(dict(iter(db.execute(query.where(it))))) for it in parts), Counter[str]()))
 
 
 def _remarks(db: Connection, reason: ColumnElement[str], where: ColumnElement[bool]) -> list[Remark]:

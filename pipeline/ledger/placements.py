@@ -104,12 +104,13 @@ def committed(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, 
     query = (
         select(_p.digest, _d.labels)
         .join(documents, _p.document_id == _d.id)
-        .where(_p.generation == generation, _p.digest.is_not(None), _d.labels.is_not(None))
+        .where(_p.generation == generation, _d.labels.is_not(None))
     )
     return {
         digest: Labels.model_validate_json(labels)
         for some in batched(ids)
         for digest, labels in db.execute(query.where(_p.document_id.in_(some)))
+        if digest  # Asked in SQL, this has SQLite walk the whole index of digests.
     }
 
 

@@ -65,6 +65,7 @@ documents = Table(
     Column("updated_at", Double, nullable=False),
     Index("documents_by_state", "state", "source"),
     Index("documents_by_source", "source", "sidecar"),
+    Index("documents_with_basis", "id", "basis"),
 )
 
 generations = Table(
@@ -101,7 +102,7 @@ placements = Table(
     Column("intended", JSON, nullable=False),
     Column("finished", Boolean, nullable=False),
     Index("placements_by_digest", "generation", "digest"),
-    Index("placements_by_finished", "generation", "finished"),
+    Index("placements_totals", "generation", "finished", "points", "basis"),
 )
 
 # Parsed documents and their cuts, as compressed JSON, by the digest of all that they were made from.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pipeline.base import KnowledgeBase
 from pipeline.ledger import documents, placements
 from pipeline.search import search
-from pipeline.search.golden import load_golden
 from pipeline.search.metrics import average, measure
 from schemas.evaluation import (
     Evaluation,
@@ -19,8 +18,6 @@ from schemas.evaluation import (
 )
 from schemas.ledger import Generation, Row
 from schemas.search import SearchRequest
-
-__all__ = ["evaluate", "load_golden", "score"]
 
 TOP_K = 10
 _DEPTH = 25  # The most hits that take no more candidates than an ordinary search.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.chunk.locate import Location, locate
+from pipeline.search.locate import locate_in_order, moved
 from pipeline.store import Found
 from schemas.search import Hit, Place, cite
 
@@ -57,22 +57,9 @@ def _join(chunks: Sequence[Found], parent: str) -> str:
     places = locate_in_order(sorted(positions, key=positions.__getitem__), parent)
     for at in reversed(range(len(places) - 1)):
         start, end = places[at][:2]
-        places[at] = _moved(places[at], parent.rfind(parent[start:end], start, places[at + 1].start))
+        places[at] = moved(places[at], parent.rfind(parent[start:end], start, places[at + 1].start))
     first, last = min(places, key=lambda it: it.start), max(places, key=lambda it: it.end)
     return first.head + parent[first.start : last.end] + last.tail
-
-
-def locate_in_order(texts: Iterable[str], parent: str) -> list[Location]:
-    """Each chunk's first place after the one before it."""
-    places: list[Location] = []
-    for text in texts:
-        place, after = locate(text, parent), places[-1].end if places else 0
-        places.append(_moved(place, parent.find(parent[place.start : place.end], after)))
-    return places
-
-
-def _moved(place: Location, start: int) -> Location:
-    return place if start < 0 else place._replace(start=start, end=start + place.end - place.start)
 
 
 def as_hits(best: Sequence[Match], known: Iterable[Found]) -> list[Hit]:
@@ -87,7 +74,7 @@ def as_hits(best: Sequence[Match], known: Iterable[Found]) -> list[Hit]:
         others.sort(key=lambda it: (it.payload["source"], it.payload["path"], it.payload["position"]))
         hits.append(
             Hit(
-                **_place(lead),
+                **_place(lead, match.chunks),
                 text=match.text,
                 parent_text=lead.payload["parent_text"],
                 score=lead.score,
@@ -98,8 +85,11 @@ def as_hits(best: Sequence[Match], known: Iterable[Found]) -> list[Hit]:
     return hits
 
 
-def _place(found: Found) -> dict[str, Any]:
+def _place(found: Found, spanned: Sequence[Found] = ()) -> dict[str, Any]:
     payload = found.payload
-    citation = cite(payload["source"], payload["path"], payload["page"], payload["section"])
+    pages = [
+        it.payload["page"] for it in (found, *spanned) if it.payload["placement"] == payload["placement"]
+    ]
+    citation = cite(payload["source"], payload["path"], pages, payload["section"])
     shared = {name: payload[name] for name in Place.model_fields if name in payload}
     return {"chunk_id": found.id, "citation": citation, **shared}

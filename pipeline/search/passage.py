@@ -10,7 +10,7 @@ from pipeline.base import KnowledgeBase
 from pipeline.embed import dense
 from pipeline.index.generations import require_live
 from pipeline.ledger import cache, placements
-from pipeline.search.hits import locate_in_order
+from pipeline.search.locate import locate_in_order
 from schemas.access import Reader
 from schemas.chunk import Chunks, Cut
 from schemas.errors import RaglineError
@@ -66,7 +66,7 @@ def read_passage(base: KnowledgeBase, request: PassageRequest, reader: Reader) -
         title=cut.head.title or PurePosixPath(held.path).stem,
         section=section,
         page=page,
-        citation=cite(held.source, held.path, page, section),
+        citation=cite(held.source, held.path, [page], section),
         text=text[start:end],
         last_page=children[last.last].page,
         offset=start,

@@ -29,7 +29,8 @@ def evaluate(
     """Score retrieval on a golden set, and compare generations."""
     with opened(config) as base:
         from pipeline.index.generations import find_generation, require_live
-        from pipeline.search.evaluate import evaluate, load_golden
+        from pipeline.search.evaluate import evaluate
+        from pipeline.search.golden import load_golden
         from ragline.cli import show
 
         queries, live = load_golden(golden), require_live(base)

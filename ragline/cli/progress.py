@@ -38,7 +38,8 @@ class ProgressLine(Progress):
         self._shown = now
         left = round(max(0, self._all_size - self._size) * (now - since) / (self._size - size_then))
         self._show(
-            f"{min(self._size / self._all_size, 0.99):4.0%}  {self._documents}/{self._all_documents} documents, "
+            f"{min(self._size / self._all_size, 0.99):4.0%}  "  # What is embedded is still to be written.
+            f"{self._documents}/{self._all_documents} documents, "
             f"{(self._chunks - chunks_then) / (now - since):.0f} chunks/s, "
             f"{left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
         )

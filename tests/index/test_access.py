@@ -5,15 +5,10 @@ import pytest
 
 from pipeline.sources.folder import Folder
 from pipeline.store.edge import EdgeStore
-from schemas.errors import RaglineError
-from tests.kit import SAMPLE, counts, prose
+from tests.kit import SAMPLE, counts, prose, refuse
 
 HR = ("--principal", "group:hr")
 HR_RULE = '[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["group:hr"]\n'
-
-
-def refuse(*_):
-    raise RaglineError("refused")
 
 
 def test_a_reader_must_pass_both_lists(home):

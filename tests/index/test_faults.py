@@ -8,12 +8,8 @@ import pytest
 from pipeline.index import prepare
 from pipeline.sources.folder import Folder
 from pipeline.store.edge import EdgeStore
-from schemas.errors import DocumentError, RaglineError
-from tests.kit import SAMPLE, counts, prose
-
-
-def refuse(*_):
-    raise RaglineError("refused")
+from schemas.errors import DocumentError
+from tests.kit import SAMPLE, counts, prose, refuse
 
 
 def test_a_corrupt_file_fails_alone_keeps_its_last_version_and_waits(home, monkeypatch):

@@ -5,14 +5,9 @@ import pytest
 from pipeline import parse
 from pipeline.index import prepare
 from pipeline.store.edge import EdgeStore
-from schemas.errors import RaglineError
-from tests.kit import prose
+from tests.kit import prose, refuse
 
 OTHER = '[embedding]\nmodel = "other/model"\n'
-
-
-def refuse(*_):
-    raise RaglineError("refused")
 
 
 def live(home):

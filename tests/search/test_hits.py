@@ -9,6 +9,7 @@ from pipeline.store import Found
 from schemas.access import Reader
 from schemas.passage import PassageRequest
 from tests.kit import prose
+from tests.parse.pdf_kit import pdf
 
 NOTICE = "Visitors wear a badge at all times."
 
@@ -194,3 +195,10 @@ def test_a_model_that_is_no_cross_encoder_is_refused(home):
     home.write("a.md", "words")
     home.sync()
     assert "not a cross-encoder" in home.run("search", "words", "--rerank", status=2).stderr
+
+
+def test_a_hit_that_spans_pages_cites_them_all(home):
+    home.write("a.pdf", pdf("Zebras have stripes.", "Zebras live in herds."))
+    home.sync()
+    [hit] = home.hits("zebras")
+    assert "stripes" in hit["text"] and "herds" in hit["text"] and hit["citation"] == "docs/a.pdf, pages 1-2"

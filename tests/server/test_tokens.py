@@ -66,7 +66,7 @@ def test_the_key_is_made_once_and_is_private(home):
 def test_a_key_from_a_setting_needs_no_state(home, monkeypatch):
     monkeypatch.setenv("RAGLINE_SERVER__TOKEN_KEY", "k" * 32)
     token = home.run("token", "--scope", "admin").stdout.strip()
-    assert verifier(home).verify(token).scopes == {"search", "write", "admin"}
+    assert verifier(home).verify(token).scopes == {"search", "write", "metrics", "admin"}
     assert not (home.root / ".ragline").exists()
     monkeypatch.setenv("RAGLINE_SERVER__TOKEN_KEY", "x" * 32)
     with pytest.raises(BadToken):

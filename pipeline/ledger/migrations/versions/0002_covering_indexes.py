@@ -1,0 +1,12 @@
+"""Indexes that give a generation's totals, and the documents that it is behind on, without their rows."""
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.create_index("documents_with_basis", "documents", ["id", "basis"])
+    op.drop_index("placements_by_finished", "placements")
+    op.create_index("placements_totals", "placements", ["generation", "finished", "points", "basis"])
