@@ -43,6 +43,7 @@ def parts(options: argparse.Namespace, work: Path) -> dict[str, Callable[[], Arg
         "embedding": lambda: ["embedding", markdown()],
         "gpu": lambda: ["gpu", markdown()],
         "steps": lambda: ["steps", markdown()],
+        "stores": lambda: ["stores", markdown()],
         "scale": lambda: ["scale", markdown()],
         "pdf": lambda: ["pdf", documents],
         "formats": lambda: ["formats", documents],

@@ -131,6 +131,7 @@ def test_two_local_runs_at_once_keep_all_their_history(local: tuple[Path, Any, s
     assert len(history(folder, "SELECT 1 FROM log WHERE message LIKE 'Done: %'")) == 2
     assert not (folder / "users-prefect").exists()
     assert not (folder / ".ragline/prefect/storage").exists()
+    assert "url" not in finish(start(folder, command="status"), 0)[0]["runs"][0]["summary"]
 
 
 def test_ctrl_c_leaves_nothing_running(local: tuple[Path, Any, str]) -> None:
@@ -173,6 +174,8 @@ def test_a_run_that_needs_a_person_says_so_and_reports(api: str, tmp_path: Path)
     assert report["documents"]["failed"] == 1
     run = run_of(api, tmp_path)
     assert (run["state_type"], run["state_name"]) == ("FAILED", "NeedsAPerson")
+    [entry] = finish(start(tmp_path, command="status"), 0)[0]["runs"]
+    assert entry["summary"]["url"] == f"{api.removesuffix('/api')}/flow-runs/flow-run/{run['id']}"
     assert run["parameters"]["request"]["location"] == str(tmp_path / "docs")
     assert "<b>```.pdf" in read(api, "artifacts", run)[0]["data"]
     assert not (tmp_path / ".ragline/prefect").exists()

@@ -95,9 +95,9 @@ def test_queries_from_stdin_give_one_object_a_line(home):
 
 
 def test_a_name_cannot_steer_the_terminal(home):
-    home.write("\x1b]0;x\x07[bold]a.md", "words")
+    home.write("\x1b]0;x\x07[bold]\na.md", "words")
     home.sync()
-    assert "\\x1b]0;x\\x07[bold]a.md" in home.run("search", "words").stdout
+    assert "\\x1b]0;x\\x07[bold]\\na.md" in home.run("search", "words").stdout
 
 
 def test_filters_on_what_a_document_states(home):
