@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, cast
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import dask.config
 from distributed import KilledWorker
@@ -33,8 +33,8 @@ class _WholeSettings(SettingsContext):
 
 
 class Cluster:
-    def __init__(self, address: str, terms: worker.Terms) -> None:
-        self._address = address
+    def __init__(self, address: str, run: UUID, ocr_languages: tuple[str, ...] | None) -> None:
+        self._address, self._terms = address, worker.Terms(run, ocr_languages, worker.traits(ocr_languages))
         context = get_settings_context()
         self._settings: dict[str, Any] = {"profile": Profile(name="ragline"), "settings": context.settings}
         for name in ("distributed", "distributed.client"):  # They print tracebacks for what is raised too.
@@ -45,12 +45,21 @@ class Cluster:
         except Exception as error:  # Whatever is at that address may answer anything.
             raise self._error("cannot be reached", "Start its scheduler") from error
         try:
-            self.cores = self._join(terms)
+            self.cores = self._join(self._terms)
         except BaseException:
             self._client.close(_CONNECT)
             raise
 
-    def submit(self, task: Task[..., Any], batch: int, call: worker.Call) -> Any:
+    def submit(
+        self,
+        task: Task[..., Any],
+        batch: int,
+        work: Callable[..., object],
+        /,
+        *args: object,
+        **kwargs: object,
+    ) -> Any:
+        call = worker.Call(self._terms, work, *args, **kwargs)
         key, parameters = f"{task.name}-{uuid4().hex}", {"batch": batch, "call": call}
         try:
             with _WholeSettings(**self._settings):

@@ -9,7 +9,6 @@ from uuid import UUID
 
 from prefect.runtime import flow_run
 
-from flows import worker
 from flows.executor import PrefectExecutor, task_for
 from pipeline.executor import Executor, P, T
 from schemas.config import Config
@@ -39,8 +38,7 @@ class DaskExecutor(PrefectExecutor):
         if stage not in _REMOTE:
             return super().run(stage, work, *args, **kwargs)
         cluster = self._connected()
-        call = worker.Call(self._terms, work, *args, **kwargs)
-        future = cluster.submit(task_for(stage), self._next_batch(stage), call)
+        future = cluster.submit(task_for(stage), self._next_batch(stage), work, *args, **kwargs)
         try:
             result = Executor.run(self, stage, cluster.result, future)
         finally:
@@ -75,6 +73,4 @@ class DaskExecutor(PrefectExecutor):
             raise RaglineError(
                 f"dask.address is set, but {error.name} is missing. Install Ragline with its extra `dask`."
             ) from error
-        languages = self._config.parsing.ocr_languages
-        self._terms = worker.Terms(self._run, languages, worker.traits(languages))
-        return Cluster(self._config.dask.address, self._terms)
+        return Cluster(self._config.dask.address, self._run, self._config.parsing.ocr_languages)

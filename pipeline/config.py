@@ -44,6 +44,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
         message = item["msg"].removeprefix("Value error, ")
         if item["type"] == "extra_forbidden":
             message = "unknown key" + suggest(str(item["loc"][-1]), _keys_at(model, item["loc"][:-1]))
+        elif item["type"] == "missing" and item["loc"][::2] == ("sources", "url"):
+            message = "missing. A source that has any setting, such as a secret, needs its url too"
         key = ".".join(map(str, item["loc"]))
         lines.append(f"{key}: {message}" if key else message)
     return "; ".join(lines)

@@ -27,7 +27,9 @@ def connect(text: str) -> Engine:
     try:
         return create_engine(url, pool_pre_ping=True, max_overflow=-1, hide_parameters=True)
     except ImportError:
-        raise RaglineError('A PostgreSQL ledger needs the extra: pip install ".[postgresql]"') from None
+        raise RaglineError(
+            "A PostgreSQL ledger needs Ragline installed with its extra `postgresql`."
+        ) from None
 
 
 @contextmanager

@@ -87,7 +87,7 @@ class Bucket:
         options |= {"use_listings_cache": False, "skip_instance_cache": True}
         if url.startswith(("s3://", "s3a://")):
             if not find_spec("s3fs"):
-                raise OSError("S3 needs an extra: pip install '.[s3]'")
+                raise OSError("S3 needs Ragline installed with its extra `s3`")
             if keys := login(self._settings):
                 options |= {"key": keys[0], "secret": keys[1]}
             url = public_url(url)

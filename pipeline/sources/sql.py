@@ -99,8 +99,8 @@ class Rows:
         try:
             engine = create_engine(url, poolclass=NullPool, connect_args=options)
         except ImportError as error:
-            hint = "'.[postgresql]'" if error.name == "psycopg" else error.name
-            raise OSError(f"its driver is missing: pip install {hint}") from error
+            remedy = "Ragline with its extra `postgresql`" if error.name == "psycopg" else error.name
+            raise OSError(f"its driver is missing: install {remedy}") from error
         with engine.connect() as db:  # Never committed.
             if backend in _READ_ONLY:
                 db.exec_driver_sql(_READ_ONLY[backend])

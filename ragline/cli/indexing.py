@@ -19,7 +19,20 @@ from ragline.cli.common import (
 commands = typer.Typer()
 
 
-def before_any(config: ConfigOption = None) -> None:
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"ragline {version('ragline')}")
+        raise typer.Exit
+
+
+def before_any(
+    config: ConfigOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     if config:
         os.environ["RAGLINE_CONFIG"] = str(config)
 

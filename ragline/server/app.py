@@ -52,10 +52,12 @@ def create_app(base: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastA
     return app
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
+async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError | ValidationError):  # Names the place, never the value.
+        if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
+            return refusal(422, "Send the body as JSON, with Content-Type: application/json")
         causes = (
             f"{'.'.join(map(str, it['loc']))}: {it['msg'].removeprefix('Value error, ')}"
             for it in error.errors()[:10]
