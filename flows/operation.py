@@ -31,7 +31,7 @@ from schemas.upkeep import (
     RollbackRequest,
 )
 
-__all__ = ["WARM", "Report", "Request", "execute", "summary_of", "uses_dask"]
+__all__ = ["WARM", "Report", "Request", "execute", "uses_dask"]
 
 WARM: ContextVar[KnowledgeBase] = ContextVar("warm")  # A server's own, with its shard open.
 
@@ -52,35 +52,32 @@ def uses_dask(project: Project, request: Request) -> bool:
     return bool(project.config.dask.address) and isinstance(request, SyncRequest | RebuildRequest)
 
 
-def summary_of(report: Report) -> dict[str, JsonValue]:
-    """Its counts, sources and checks, and none of its paths."""
-    fields = report.model_dump()
-    kept = {
-        key: it for key, it in fields.items() if isinstance(it, int | dict) or key in ("sources", "checks")
-    }
-    return kept | ({"unlisted": len(fields["unlisted"])} if fields.get("unlisted") else {})
-
-
 def execute(
     project: Project, request: Request, executor: Executor, progress: Progress, url: str | None = None
 ) -> Report:
     """Enters the run in the ledger however it ends. `url` is its page in Prefect."""
     operation, dry_run, started = _OPERATIONS[type(request)], getattr(request, "dry_run", False), time.time()
-    outcome, summary = "stopped", dict[str, JsonValue]()
+    outcome, summary, entry = "stopped", dict[str, JsonValue](), None
+
+    def enter(outcome: str) -> int | None:
+        if not dry_run:
+            with suppress(RaglineError), base.ledger.begin() as db:
+                return runs.save(
+                    db, entry, operation.__name__, started, outcome, summary | ({"url": url} if url else {})
+                )
+        return None
+
     warm = WARM.get(None)
     with nullcontext(warm) if warm else KnowledgeBase(project, create=not dry_run) as base:
         try:
+            if not isinstance(request, UpdateRequest):  # Whose job is the sign that it was begun.
+                entry = enter(runs.UNFINISHED)
             report = operation(Run(base, executor, progress), request)
             report.seconds = round(time.time() - started, 3)
-            outcome = "needs a person" if report.needs_a_person else "done"
-            summary = summary_of(report)
+            outcome, summary = "needs a person" if report.needs_a_person else "done", report.summary()
             return report
         except Exception as error:
             outcome, summary = "failed", {"error": str(error)}
             raise
         finally:
-            if not dry_run:
-                with suppress(RaglineError), base.ledger.begin() as db:
-                    runs.add(
-                        db, operation.__name__, started, outcome, summary | ({"url": url} if url else {})
-                    )
+            enter(outcome)

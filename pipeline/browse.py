@@ -1,37 +1,35 @@
 """Looks through the stored documents and their chunks. It reads the ledger alone."""
 
-from collections.abc import Collection
-
 from pipeline.base import KnowledgeBase
 from pipeline.ledger import cache, documents, listing, placements, records
 from pipeline.ledger.database import batched
-from pipeline.status import history
-from schemas.browse import ChunkSizes, DocumentPage, DocumentQuery, StoredDocument
+from schemas.browse import ChunkSizes, DocumentPage, DocumentQuery, Share, StoredDocument
 from schemas.chunk import Cut
 from schemas.ledger import Generation
+from schemas.reports import AuditEntry
 
 _SAMPLE_DOCUMENTS = 300
 _SAMPLE_CHUNKS = 3000
 
 
-def list_documents(
-    base: KnowledgeBase, query: DocumentQuery, sources: Collection[str] | None, size: int
-) -> DocumentPage:
-    """Of these sources, or of all. A page past the end is the last one."""
+def list_documents(base: KnowledgeBase, query: DocumentQuery, share: Share | None, size: int) -> DocumentPage:
+    """Of one tenant's share, or of all. A page past the end is the last one."""
     with base.ledger.begin() as db:
-        total = listing.count(db, query, sources)
+        total = listing.count(db, query, share)
         pages = max(1, -(-total // size))
         page = min(query.page, pages)
-        ids = listing.ids(db, query, sources, range(total)[(page - 1) * size : page * size], total)
+        ids = listing.ids(db, query, share, range(total)[(page - 1) * size : page * size], total)
         rows, live = documents.by_id(db, ids), records.live_generation(db)
         placed = placements.by_document(db, live.id, ids) if live else {}
     chunks = {id: placement.points for id, placement in placed.items()}
     return DocumentPage([rows[id] for id in ids if id in rows], chunks, total, page, pages)
 
 
-def stored_document(base: KnowledgeBase, id: str, generation: Generation) -> StoredDocument | None:
+def stored_document(
+    base: KnowledgeBase, id: str, generation: Generation, share: Share | None
+) -> StoredDocument | None:
     with base.ledger.begin() as db:
-        if not (row := documents.by_id(db, [id]).get(id)):
+        if not (row := documents.by_id(db, [id]).get(id)) or (share and not listing.is_within(db, id, share)):
             return None
         placement = placements.by_document(db, generation.id, [id])[id]
         # As in search, a deletion holds at once, and a row's labels open no version but its own.
@@ -41,7 +39,17 @@ def stored_document(base: KnowledgeBase, id: str, generation: Generation) -> Sto
             else []
         )
         cut = next(iter(cache.load_blobs(db, Cut, keys).values()), None)
-    return StoredDocument(row, history(base, row.source, row.path), placement, cut)
+        trail = documents.audit_trail(db, id)
+    return StoredDocument(row, _since_it_was_theirs(trail, share.tenant) if share else trail, placement, cut)
+
+
+def _since_it_was_theirs(trail: list[AuditEntry], tenant: str) -> list[AuditEntry]:
+    def foreign(entry: AuditEntry) -> bool:
+        return entry.detail.startswith("tenant ") and not entry.detail.startswith(
+            documents.audited_tenant(tenant)
+        )
+
+    return trail[max((at + 1 for at, entry in enumerate(trail) if foreign(entry)), default=0) :]
 
 
 def chunk_sizes(base: KnowledgeBase, generation: int) -> ChunkSizes:

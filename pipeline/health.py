@@ -1,4 +1,4 @@
-"""Is the index fresh and whole? It answers from the ledger's record, and reads no source."""
+"""Is the index fresh and whole? It asks the ledger and Qdrant, and reads no source."""
 
 import time
 from collections.abc import Iterator
@@ -8,20 +8,24 @@ from typing import Literal, NamedTuple
 
 from pipeline.base import KnowledgeBase
 from pipeline.index.generations import require_live
+from pipeline.index.sources import known_sources
 from pipeline.ledger import jobs, placements, runs
+from schemas.base import digest
+from schemas.config import Config
 from schemas.errors import RaglineError
-from schemas.reports import Run, Status
+from schemas.reports import Listed, Run, Status
 from schemas.upkeep import ReconcileReport
 from schemas.urls import source_type
 
 _OLD_SYNC = timedelta(days=1)
 _LONG_WAIT = 600
+Against = Literal["fresh", "whole"]
 
 
 class Finding(NamedTuple):
     """Its text names no source, path or host. `cause` may."""
 
-    against: Literal["fresh", "whole"]
+    against: Against
     text: str
     cause: str = ""
 
@@ -34,57 +38,68 @@ class Health:
     drift: ReconcileReport | None  # What that run found.
 
 
-def health(base: KnowledgeBase, status: Status) -> Health:
-    listed = {it.name for it in status.sources if source_type(it.url) != "push"}
+def health(base: KnowledgeBase, config: Config, status: Status) -> Health:
+    """`status` was made with the same config."""
+    known = known_sources(base, config)
+    rules = {
+        name: digest(it.settings) for name, it in known.items() if source_type(it.settings.url) != "push"
+    }
     with base.ledger.begin() as db:
-        synced = runs.last_syncs(db, listed)
-        tried, reconciled = runs.last(db, "sync", ended=False), runs.last(db, "reconcile")
+        listings = runs.last_listings(db, rules)
+        tried, reconciled = runs.last(db, *runs.LISTING, ended=False), runs.last(db, "reconcile")
         behind = len(placements.stale(db, status.live.id)) if status.live else 0
         oldest = jobs.oldest_waiting(db)
     drift = ReconcileReport.model_validate(reconciled.summary) if reconciled else None
-    findings = [*_sources(status, listed, synced), *_index(base, status, behind)]
+    left = drift.drift - drift.repaired if drift else 0
+    findings = [*_sources(status, rules, listings), *_collection(base, status)]
     if tried and tried.outcome not in runs.ENDED:
-        findings.append(
-            Finding("fresh", "The last sync did not finish.", str(tried.summary.get("error", "")))
-        )
+        cause = str(tried.summary.get("error", ""))
+        findings.append(Finding("fresh", f"The last {tried.operation} has not finished.", cause))
     if oldest and time.time() - oldest > _LONG_WAIT:
         findings.append(Finding("fresh", f"A job has been queued for over {_LONG_WAIT // 60} minutes."))
-    if drift and drift.drift > drift.repaired:
-        left = drift.drift - drift.repaired
-        findings.append(Finding("whole", f"Differences that the last reconcile left: {left:,}."))
-    return Health(findings, synced, reconciled, drift)
+    counts: list[tuple[Against, str, int]] = [
+        ("fresh", "Jobs that were given up", len(status.dead_letters)),
+        ("whole", "Documents that failed", status.failed),
+        ("whole", "Documents that are not written to the end", behind),
+        ("whole", "Differences that the last reconcile left", left),
+    ]
+    findings += [Finding(against, f"{text}: {count:,}.") for against, text, count in counts if count > 0]
+    return Health(findings, {name: run for name, (_, run) in listings.items()}, reconciled, drift)
 
 
-def _sources(status: Status, listed: set[str], synced: dict[str, Run]) -> Iterator[Finding]:
-    def about(text: str, names: list[str]) -> list[Finding]:
-        return [Finding("fresh", f"{text}: {len(names):,}.", ", ".join(sorted(names)))] if names else []
-
-    def has(name: str, key: str) -> bool:
-        return name in synced and bool(synced[name].summary.get(key))
-
+def _sources(
+    status: Status, rules: dict[str, str], listings: dict[str, tuple[Listed, Run]]
+) -> Iterator[Finding]:
     recent = datetime.now(UTC) - _OLD_SYNC
-    old = [name for name in listed if name not in synced or synced[name].started_at < recent]
-    yield from about("Sources with no sync in the last day", old)
-    yield from about(
-        "Sources whose last sync held deletions", [it for it in listed if has(it, "held_deletions")]
-    )
-    yield from about(
-        "Sources whose last sync could not list all", [it for it in listed if has(it, "unlisted")]
-    )
-    dropped = [it.name for it in status.sources if it.origin == "dropped from the config"]
-    yield from about("Sources that are searchable but no longer in the config", dropped)
-    if status.dead_letters:
-        yield Finding("fresh", f"Jobs that were given up: {len(status.dead_letters):,}.")
+    kinds = {
+        "with no sync in the last day": [
+            name for name in rules if name not in listings or listings[name][1].started_at < recent
+        ],
+        "whose settings have changed since their last sync": [
+            name for name, (listed, _) in listings.items() if listed.rules != rules[name]
+        ],
+        "whose last sync needs a person": [name for name, (listed, _) in listings.items() if listed.troubled],
+        "that are searchable but no longer in the config": [
+            it.name for it in status.sources if it.origin == "dropped from the config"
+        ],
+    }
+    for text, names in kinds.items():
+        if names:
+            yield Finding("fresh", f"Sources {text}: {len(names):,}.", ", ".join(sorted(names)))
 
 
-def _index(base: KnowledgeBase, status: Status, behind: int) -> Iterator[Finding]:
-    if status.failed:
-        yield Finding("whole", f"Documents that failed: {status.failed:,}.")
-    if behind:
-        yield Finding("whole", f"Documents that are not written to the end: {behind:,}.")
+def _collection(base: KnowledgeBase, status: Status) -> Iterator[Finding]:
     try:
         base.check_owner(live := require_live(base))
-        if not base.store(live).exists():
-            yield Finding("whole", "The live collection is gone. A sync restores it from the ledger.")
+        if status.live and not status.live.unfinished and base.store(live).count() != status.chunks:
+            # A write may have come in between. Under the lock none does, and none is half done.
+            with base.ledger.writing():
+                with base.ledger.begin() as db:
+                    _, points, unfinished = placements.totals(db, live.id)
+                found = base.store(live).count()
+            if not unfinished and found != points:
+                yield Finding(
+                    "whole", f"Qdrant has {found:,} points, not {points:,}. Reconcile repairs that."
+                )
     except RaglineError as error:
         yield Finding("whole", "The index cannot be used.", str(error))

@@ -1,16 +1,23 @@
 """What the ledger holds, as a person looks through it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
 from schemas.base import Frozen
 from schemas.chunk import Cut
 from schemas.ledger import Placement, Row
-from schemas.reports import History
+from schemas.reports import AuditEntry
 
 _Text = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
+
+
+class Share(NamedTuple):
+    """One tenant's part of the index. Its sources may have been another's before."""
+
+    tenant: str
+    sources: list[str]
 
 
 class DocumentQuery(Frozen):
@@ -36,7 +43,7 @@ class DocumentPage:
 @dataclass(frozen=True, slots=True)
 class StoredDocument:
     row: Row
-    history: History
+    audit: list[AuditEntry]
     placement: Placement
     cut: Cut | None  # None: the generation holds no text of it that search could show.
 

@@ -123,6 +123,10 @@ def first_point(id: str) -> str:
     return f"{id[:-8]}00000000"
 
 
+def position_of(id: str) -> int:
+    return int(id[-8:], 16)
+
+
 def point_ids(placement: str, count: int) -> list[str]:
     """A point's UUID is its placement's digest, with its position in the last 32 bits."""
     return [f"{placement[:-8]}{position:08x}" for position in range(count)]

@@ -62,16 +62,31 @@ class Planned(Frozen):
     action: str
 
 
+class Listed(Frozen):
+    """A source, as a run found it."""
+
+    rules: str  # The digest of its settings.
+    troubled: bool  # It needs a person, for more than failed documents.
+
+
 class Report(Tally):
     """Of an operation that may change the index."""
 
     problems: list[str] = Field(default_factory=list, description="Each needs a person.")
     notices: list[str] = Field(default_factory=list)
     seconds: float = 0.0
+    listed: dict[str, Listed] = Field(default_factory=dict, exclude=True)
 
     @property
     def needs_a_person(self) -> bool:
         return bool(self.problems)
+
+    def summary(self) -> dict[str, JsonValue]:
+        """What the ledger keeps of it: counts, checks and sources, and none of its paths."""
+        kept = {
+            key: it for key, it in self.model_dump().items() if isinstance(it, int | dict) or key == "checks"
+        }
+        return kept | {"listed": {name: it.model_dump() for name, it in self.listed.items()}}
 
 
 class SyncReport(Report):

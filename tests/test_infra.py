@@ -61,7 +61,7 @@ def test_the_alerts_name_real_metrics(tmp_path: Path) -> None:
     with KnowledgeBase(Project(config=Config(), file=None, state=tmp_path)) as base:
         with base.ledger.begin() as db:
             for operation in ("sync", "reconcile"):
-                runs.add(db, operation, 0, "done", {})
+                runs.save(db, None, operation, 0, "done", {})
         served = set(re.findall(r"^ragline_\w+", metrics.render(base).decode(), re.MULTILINE))
     (group,) = yaml.safe_load((INFRA / "alerts.yml").read_text())["groups"]
     named = {name for rule in group["rules"] for name in re.findall(r"ragline_\w+", rule["expr"])}

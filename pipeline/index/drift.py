@@ -11,7 +11,7 @@ from pipeline.ledger import placements
 from pipeline.ledger.database import batched
 from pipeline.store import Point
 from schemas.errors import Unopenable
-from schemas.ledger import Generation, first_point, point_ids
+from schemas.ledger import Generation, first_point, point_ids, position_of
 
 
 @dataclass
@@ -87,4 +87,4 @@ def _compare(
 
 
 def _among(id: str, counts: dict[str, int]) -> bool:
-    return first_point(id) in counts and int(id[-8:], 16) < counts[first_point(id)]
+    return first_point(id) in counts and position_of(id) < counts[first_point(id)]

@@ -54,7 +54,7 @@ def _reconcile(run: Run, request: ReconcileRequest) -> ReconcileReport:
     found = synced.documents
     behind = 0 if drift.lost else len(unfinished - drift.damaged)
     report.stale_documents = behind + found.added + found.updated + found.retagged + found.deleted
-    report.failures = synced.failures
+    report.failures, report.listed = synced.failures, synced.listed
     report.notices += synced.notices
     report.problems += synced.problems
     report.held_deletions += synced.held_deletions

@@ -9,8 +9,9 @@ from pipeline.index.plan import Plan
 from pipeline.index.scope import files_named, is_under
 from pipeline.index.work import Run, Work
 from pipeline.ledger import documents, records
+from schemas.base import digest
 from schemas.ledger import Action, action_between, document_id
-from schemas.reports import DocumentCounts, Failure, Planned, Remark, SyncReport
+from schemas.reports import DocumentCounts, Failure, Listed, Planned, Remark, SyncReport
 
 _HELD = "its deletion is held by the brake; to apply it: ragline sync --allow-mass-delete"
 
@@ -86,6 +87,7 @@ def _as_it_stands(run: Run, plans: Sequence[Plan]) -> tuple[SyncReport, _States]
         report.skipped += [Remark(source=name, path=path, reason=why) for path, why in plan.skipped.items()]
         report.problems += plan.problems
         report.notices += plan.notices
+        report.listed[name] = Listed(rules=digest(plan.source.settings), troubled=bool(plan.problems))
     return report, states
 
 

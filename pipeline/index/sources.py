@@ -13,7 +13,7 @@ from pipeline.config import resolve_location, suggest
 from pipeline.index.work import Run
 from pipeline.index.write import commit
 from pipeline.ledger import documents, records
-from pipeline.sources.rules import labels_for, skip_reason
+from pipeline.sources.rules import labels_for, skip_reason, tenants_of
 from schemas.access import OPEN, normal_name
 from schemas.config import Config, SourceSettings
 from schemas.errors import RaglineError
@@ -106,8 +106,19 @@ def record(run: Run, sources: Iterable[Source]) -> None:
         for name, source in wanted.items():
             if recorded.get(name) != source:
                 records.save_source(db, source)
-                rows = documents.rows_of(db, name)
-                pairs = [(row, row.narrowed(labels_for(source.settings, row.path))) for row in rows]
+                # A failed or skipped file has no labels to say whose it was. The next listing finds it again.
+                handed = name in recorded and tenants_of(recorded[name].settings) != tenants_of(
+                    source.settings
+                )
+                pairs = [
+                    (
+                        row,
+                        row.deleted()
+                        if handed and not row.labels
+                        else row.narrowed(labels_for(source.settings, row.path)),
+                    )
+                    for row in documents.rows_of(db, name)
+                ]
                 commit(run, db, [(old, replace(new, stamp=None)) for old, new in pairs if new != old])
         for name in recorded.keys() - wanted.keys():
             heirs = [it for it in wanted.values() if it.configured and _holds(it, recorded[name])]

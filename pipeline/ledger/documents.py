@@ -160,9 +160,14 @@ def _storable(text: str) -> str:
     return text.replace("\0", " ")
 
 
+def audited_tenant(tenant: str) -> str:
+    """How an audit entry about access opens."""
+    return f"tenant {tenant}, acl ["
+
+
 def _access(labels: Labels | None) -> str:
     if not labels:
         return ""
     return (
-        f"tenant {labels.tenant}, acl [{', '.join(labels.acl)}], own acl [{', '.join(labels.document_acl)}]"
+        f"{audited_tenant(labels.tenant)}{', '.join(labels.acl)}], own acl [{', '.join(labels.document_acl)}]"
     )

@@ -1,27 +1,26 @@
 """Filters the documents, and pages through them in the order of source and path."""
 
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
-from pipeline.ledger.documents import WARNED
-from pipeline.ledger.tables import documents
-from schemas.browse import DocumentQuery
+from pipeline.ledger.documents import WARNED, audited_tenant
+from pipeline.ledger.tables import audit, documents
+from schemas.access import Labels
+from schemas.browse import DocumentQuery, Share
 
 _c = documents.c
 
 
-def count(db: Connection, query: DocumentQuery, sources: Collection[str] | None) -> int:
-    return db.scalar(select(func.count()).select_from(documents).where(*_where(query, sources))) or 0
+def count(db: Connection, query: DocumentQuery, share: Share | None) -> int:
+    return db.scalar(select(func.count()).select_from(documents).where(*_where(query, share))) or 0
 
 
-def ids(
-    db: Connection, query: DocumentQuery, sources: Collection[str] | None, places: range, total: int
-) -> list[str]:
+def ids(db: Connection, query: DocumentQuery, share: Share | None, places: range, total: int) -> list[str]:
     if not places:
         return []
-    found = select(_c.id).where(*_where(query, sources)).limit(len(places))
+    found = select(_c.id).where(*_where(query, share)).limit(len(places))
     if places.start <= total // 2:
         return list(db.scalars(found.order_by(_c.source, _c.path).offset(places.start)))
     # The database sorts all that it skips, so late pages are counted from the end.
@@ -30,9 +29,28 @@ def ids(
     ]
 
 
-def _where(query: DocumentQuery, sources: Collection[str] | None) -> Iterator[ColumnElement[bool]]:
-    if sources is not None:
-        yield _c.source.in_(sources)
+def is_within(db: Connection, id: str, share: Share) -> bool:
+    return db.scalar(select(_c.id).where(_c.id == id, _within(share))) is not None
+
+
+def _within(share: Share) -> ColumnElement[bool]:
+    """A row that never had labels is of its source's tenant: `sources.record` drops it when that changes."""
+
+    def opens(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+        return func.substr(column, 1, len(text)) == text  # LIKE would ignore case.
+
+    labelled = opens(_c.labels, Labels(tenant=share.tenant).model_dump_json(include={"tenant"})[:-1])
+    was = select(audit.c.id).where(
+        audit.c.document_id == _c.id, opens(audit.c.detail, audited_tenant(share.tenant))
+    )
+    return _c.source.in_(share.sources) & (
+        labelled | (_c.labels.is_(None) & ((_c.state != "deleted") | was.exists()))
+    )
+
+
+def _where(query: DocumentQuery, share: Share | None) -> Iterator[ColumnElement[bool]]:
+    if share:
+        yield _within(share)
     if query.source:
         yield _c.source == query.source
     if query.state == "warned":

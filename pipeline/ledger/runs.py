@@ -7,17 +7,29 @@ from pydantic import JsonValue
 from sqlalchemy import ColumnElement, Connection, select
 
 from pipeline.ledger.tables import runs
-from schemas.reports import Run
+from schemas.reports import Listed, Run
 from schemas.upkeep import Check
 
 ENDED = ("done", "needs a person")  # The outcomes of those that ran to their end.
+UNFINISHED = "unfinished"  # It is running, or was killed.
+LISTING = ("sync", "reconcile")
 _MOST = 3000  # That a search through summaries reads: a month of syncs on the default schedule.
 _c = runs.c
 
 
-def add(db: Connection, operation: str, started_at: float, outcome: str, summary: JsonValue) -> None:
+def save(
+    db: Connection, id: int | None, operation: str, started_at: float, outcome: str, summary: JsonValue
+) -> int:
+    """Adds a run, or with the id that this gave, changes it."""
     values = {"operation": operation, "started_at": started_at, "outcome": outcome, "summary": summary}
-    db.execute(runs.insert().values(values | {"seconds": time.time() - started_at}))
+    values["seconds"] = time.time() - started_at
+    # gc may have removed it meanwhile, and SQLite then gives its id to the next.
+    if (
+        id
+        and db.execute(runs.update().where(_c.id == id, _c.started_at == started_at).values(values)).rowcount
+    ):
+        return id
+    return int(db.execute(runs.insert().values(values).returning(_c.id)).scalar_one())
 
 
 def newest(db: Connection, count: int, *where: ColumnElement[bool]) -> Iterator[Run]:
@@ -25,16 +37,17 @@ def newest(db: Connection, count: int, *where: ColumnElement[bool]) -> Iterator[
     return (Run.model_validate(dict(run)) for run in found)
 
 
-def last(db: Connection, operation: str, ended: bool = True) -> Run | None:
-    return next(newest(db, 1, _c.operation == operation, *([_c.outcome.in_(ENDED)] if ended else [])), None)
+def last(db: Connection, *operations: str, ended: bool = True) -> Run | None:
+    where = [_c.operation.in_(operations), *([_c.outcome.in_(ENDED)] if ended else [])]
+    return next(newest(db, 1, *where), None)
 
 
-def last_syncs(db: Connection, sources: Collection[str]) -> dict[str, Run]:
-    """For each source, the last run that listed it. One that names no sources, as a reconcile, listed all."""
-    found: dict[str, Run] = {}
-    for run in newest(db, _MOST, _c.operation.in_(["sync", "reconcile"]), _c.outcome.in_(ENDED)):
-        names = run.summary.get("sources")
-        found = {name: run for name in sources if not isinstance(names, list) or name in names} | found
+def last_listings(db: Connection, sources: Collection[str]) -> dict[str, tuple[Listed, Run]]:
+    """For each source, the last sync or reconcile that listed it."""
+    found: dict[str, tuple[Listed, Run]] = {}
+    for run in newest(db, _MOST, _c.operation.in_(LISTING), _c.outcome.in_(ENDED)):
+        if isinstance(listed := run.summary.get("listed"), dict):
+            found = {it: (Listed.model_validate(listed[it]), run) for it in sources if it in listed} | found
         if len(found) == len(sources):
             break
     return found

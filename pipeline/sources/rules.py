@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 from schemas.access import Labels
@@ -77,3 +77,10 @@ def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     spec = PathSpec.from_lines("gitignore", map(fold, globs))
     # Its patterns stop at a line break, which a file's name may hold.
     return lambda path: spec.match_file(fold(path).replace("\n", " "))
+
+
+def tenants_of(source: SourceSettings, paths: Collection[str] = ()) -> set[str]:
+    """Of the paths, or of the whole source."""
+    if paths:
+        return {labels_for(source, path).tenant for path in paths}
+    return {source.tenant, *(rule.tenant for rule in source.rules if rule.tenant)}

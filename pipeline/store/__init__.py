@@ -65,7 +65,10 @@ class Store(Protocol):
     def delete(self, ids: Sequence[str]) -> None: ...
 
     def search(self, queries: Sequence[Query]) -> list[list[Found]]:
-        """Raises Unopenable if the collection is gone or damaged, as `page` does."""
+        """Raises Unopenable if the collection is gone or damaged, as `count` and `page` do."""
+
+    def count(self) -> int:
+        """Its points, exactly."""
 
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         """Some points in the order of their ids, from `start` on, and where the next page starts."""

@@ -49,6 +49,10 @@ class EdgeStore:
             answers = [shard.query(edge_wire.request(query)) for query in queries]
         return [[Found(str(hit.id), hit.score, hit.payload or {}) for hit in hits] for hits in answers]
 
+    def count(self) -> int:
+        with self._shard.opened() as shard:
+            return shard.info().points_count
+
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         records, after = self._records(start and native_id(start))
         return list(map(edge_wire.from_edge, records)), None if after is None else str(after)

@@ -75,6 +75,9 @@ class ServerStore:
         answers = self._client.query_batch_points(self._name, requests) if requests else []
         return [[Found(str(hit.id), hit.score, hit.payload or {}) for hit in it.points] for it in answers]
 
+    def count(self) -> int:
+        return self._client.count(self._name, exact=True).count
+
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         from pipeline.store import server_wire
 

@@ -7,17 +7,18 @@ from fastapi import APIRouter, Response
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
 
-from flows.operation import Request, summary_of
+from flows.operation import Request
+from pipeline.index.generations import rebuild_due
 from pipeline.ledger import documents, runs
 from ragline.console.documents import find_document
 from ragline.console.generations import facts_of, generation_of, wanted_facts
 from ragline.console.render import link, page
-from ragline.console.tasks import Refused, Task, current_project
+from ragline.console.tasks import Refused, Task
 from ragline.console.visit import Form, Visit, Visitor
 from schemas.base import digest
 from schemas.jobs import UpdateRequest
 from schemas.reports import SyncRequest
-from schemas.upkeep import PromoteRequest, RebuildRequest, RollbackRequest
+from schemas.upkeep import PromoteRequest, RebuildRequest, ReconcileRequest, RollbackRequest
 
 routes = APIRouter()
 
@@ -40,6 +41,7 @@ def confirm(visit: Visitor, change: Change, generation: int | None = None) -> Re
         target=target,
         differences=[(name, before[name], it) for name, it in after.items() if it != before[name]],
         checks=checks,
+        due=change == "rebuild" and rebuild_due(visit.config, live),
         seen=seen,
     )
 
@@ -62,6 +64,12 @@ def retry_all(visit: Visitor) -> Response:
     return _start(visit, "Retry all", SyncRequest(retry=True, rehash=True))
 
 
+@routes.post("/reconcile")
+def reconcile(visit: Visitor) -> Response:
+    _must_see_all(visit)
+    return _start(visit, "Reconcile", ReconcileRequest())
+
+
 @routes.post("/documents/{id}/retry")
 def retry_one(visit: Visitor, id: UUID) -> Response:
     row, ledger = find_document(visit, id, generation_of(visit, None)).row, visit.base.ledger
@@ -77,14 +85,14 @@ def task(visit: Visitor, id: str) -> Response:
     if not (found := next((it for it in visit.own_tasks() if it.id == id), None)):
         raise HTTPException(404, "This server no longer knows that task. The overview lists the last runs.")
     running, report = found.running, found.report  # In this order, since it may end in between.
-    return page("task", visit, task=found, running=running, summary=summary_of(report) if report else {})
+    return page("task", visit, task=found, running=running, summary=report.summary() if report else {})
 
 
 def _outcome(visit: Visit, change: Change, generation: int | None) -> tuple[dict[str, object], str]:
     """The recipe that would go live, and a digest of all that a person is asked to confirm."""
     live, target = generation_of(visit, None), generation_of(visit, generation)
     if change == "rebuild":
-        after = wanted_facts(current_project(visit.base).config)
+        after = wanted_facts(visit.config)
     elif target.id == live.id:
         raise HTTPException(409, f"Generation {live.id} is live already.")
     else:

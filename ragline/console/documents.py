@@ -1,5 +1,6 @@
 """The list of documents, and one document with its chunks."""
 
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Annotated
 from uuid import UUID
@@ -12,6 +13,7 @@ from ragline.console.generations import generation_of, kept_generations
 from ragline.console.render import page
 from ragline.console.visit import Visit, Visitor
 from schemas.browse import DocumentQuery, StoredDocument
+from schemas.chunk import Chunk
 from schemas.ledger import Generation
 
 routes = APIRouter()
@@ -23,7 +25,7 @@ _MOST_SECTIONS = 300
 
 @routes.get("/documents")
 def documents(visit: Visitor, query: Annotated[DocumentQuery, Query()]) -> Response:
-    return page("documents", visit, query=query, found=list_documents(visit.base, query, visit.scope, _ROWS))
+    return page("documents", visit, query=query, found=list_documents(visit.base, query, visit.share, _ROWS))
 
 
 @routes.get("/documents/{id}")
@@ -34,7 +36,7 @@ def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int
     chunks = list(enumerate(found.cut.chunks.children if found.cut else (), 1))
     start = max(min(chunk, len(chunks)) - 1, 0) // _CHUNKS * _CHUNKS
     stretch = chunks[start : start + _CHUNKS]
-    sections = [next(run) for path, run in groupby(chunks, lambda it: it[1].section) if path]
+    sections = list(_outline(chunks))
     if len(sections) > _MOST_SECTIONS:  # Then the outline is of this stretch.
         sections = [it for it in sections if start < it[0] <= start + _CHUNKS]
     return page(
@@ -53,11 +55,17 @@ def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int
     )
 
 
+def _outline(chunks: list[tuple[int, Chunk]]) -> Iterator[tuple[int, int, str]]:
+    """The first chunk, depth and name of each section, also of one whose text is all in its subsections."""
+    before: tuple[str, ...] = ()
+    for number, child in chunks:
+        for depth, name in enumerate(child.section, 1):
+            if child.section[:depth] != before[:depth]:
+                yield number, depth, name
+        before = child.section
+
+
 def find_document(visit: Visit, id: UUID, generation: Generation) -> StoredDocument:
-    found = stored_document(visit.base, str(id), generation)
-    # A source that has changed hands keeps its old tenant's text until each file is read again.
-    if found and visit.sees(found.row.source):
-        labels = found.row.labels
-        if not labels or visit.session.tenant in (None, labels.tenant):
-            return found
+    if found := stored_document(visit.base, str(id), generation, visit.share):
+        return found
     raise HTTPException(404, "There is no such document.")

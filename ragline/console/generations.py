@@ -9,10 +9,8 @@ from pipeline.index.generations import require_live
 from pipeline.ledger import records, runs
 from pipeline.status import status
 from ragline.console.render import page
-from ragline.console.tasks import current_project
 from ragline.console.visit import Visit, Visitor
 from schemas.config import Config
-from schemas.errors import RaglineError
 from schemas.ledger import Generation
 from schemas.recipe import Recipe
 from schemas.settings import ChunkingSettings
@@ -22,18 +20,16 @@ routes = APIRouter()
 
 @routes.get("/generations")
 def generations(visit: Visitor) -> Response:
-    config, config_error = newest_config(visit)
-    found = status(visit.base, config, most_runs=0, most_failures=0)
+    found = status(visit.base, visit.config, most_runs=0, most_failures=0)
     with visit.base.ledger.begin() as db:
         checks = runs.checks(db)
     return page(
         "generations",
         visit,
         status=found,
-        config_error=config_error,
         checks=checks,
         recipes={it.id: facts_of(it.recipe) for it in kept_generations(visit)},
-        wanted=wanted_facts(config),
+        wanted=wanted_facts(visit.config),
     )
 
 
@@ -49,14 +45,6 @@ def generation_of(visit: Visit, id: int | None) -> Generation:
     if found := [it for it in kept_generations(visit) if it.id == id]:
         return found[0]
     raise HTTPException(404, f"There is no generation {id}.")
-
-
-def newest_config(visit: Visit) -> tuple[Config, str]:
-    """Or else the one that the server started with, and why."""
-    try:
-        return current_project(visit.base).config, ""
-    except RaglineError as error:
-        return visit.base.config, visit.cause(error)
 
 
 def facts_of(recipe: Recipe) -> dict[str, object]:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from pipeline.browse import chunk_sizes, list_documents
 from pipeline.health import health
 from pipeline.status import status
-from ragline.console.generations import generation_of, newest_config
+from ragline.console.generations import generation_of
 from ragline.console.render import page
 from ragline.console.visit import Visitor
 from schemas.browse import DocumentQuery
@@ -28,17 +28,20 @@ class Bar(NamedTuple):
 
 @routes.get("")
 def overview(visit: Visitor) -> Response:
-    base, (config, config_error) = visit.base, newest_config(visit)
+    base, config = visit.base, visit.config
     found, live = status(base, config, _RUNS, most_failures=0), generation_of(visit, None)
     sizes, limit = chunk_sizes(base, live.id), live.recipe.chunking.child_tokens
     return page(
         "overview",
         visit,
         status=found,
-        health=health(base, found),
-        config_error=config_error,
-        failures=list_documents(base, DocumentQuery(state="failed"), visit.scope, 5),
-        dead_letters=[job for job in found.dead_letters if visit.sees(job.source)],
+        health=health(base, config, found),
+        failures=list_documents(base, DocumentQuery(state="failed"), visit.share, 5),
+        dead_letters=[
+            job
+            for job in found.dead_letters
+            if visit.sees(job.source) and visit.session.tenant in (None, job.tenant)
+        ],
         run_bars=[_run_bar(run) for run in reversed(found.runs)],
         sizes=sizes,
         size_bars=_size_bars(sizes.tokens, limit),

@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse
 
 from ragline.console.visit import Visit
 from ragline.text import visible
-from schemas.ledger import document_id
+from schemas.ledger import document_id, position_of
 
 FOLDER = Path(__file__).parent
 _HEADERS = {
@@ -62,7 +62,7 @@ _templates = Environment(
     lstrip_blocks=True,
     finalize=lambda value: visible(value) if type(value) is str else value,
 )
-_templates.globals |= {"link": link, "document_id": document_id}
+_templates.globals |= {"link": link, "document_id": document_id, "position_of": position_of}
 _templates.filters |= {
     "number": "{:,}".format,
     "moment": _moment,

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import parse_qsl, urlsplit
@@ -10,9 +11,13 @@ from fastapi import Depends, Request
 from starlette.exceptions import HTTPException
 
 from pipeline.base import KnowledgeBase
+from pipeline.sources.rules import tenants_of
 from ragline.console.sessions import Session, Sessions
-from ragline.console.tasks import Task, Tasks
-from ragline.server.intake import recorded_sources, tenants_of
+from ragline.console.tasks import Task, Tasks, current_project
+from ragline.server.intake import recorded_sources
+from schemas.browse import Share
+from schemas.config import Config
+from schemas.errors import RaglineError
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +27,15 @@ class Visit:
     base: KnowledgeBase
     tasks: Tasks
     session: Session
+    config: Config  # The newest, or else the one that the server started with.
+    config_error: str
     sources: list[str]
     tenants: list[str]
     sees_all: bool
 
     @property
-    def scope(self) -> list[str] | None:
-        """The sources to list documents of. None: all."""
-        return None if self.session.tenant is None else self.sources
+    def share(self) -> Share | None:
+        return Share(self.session.tenant, self.sources) if self.session.tenant else None
 
     def cause(self, error: Exception | str) -> str:
         """It may name hosts, and other tenants' paths."""
@@ -70,14 +76,23 @@ def _visit(request: Request, form: Form) -> Visit:
         form.get("csrf", "").encode(), session.csrf.encode()
     ):
         raise HTTPException(403, "That form is out of date. Nothing was changed. Load its page again.")
-    owners = {name: tenants_of(source) for name, source in recorded_sources(state.base).items()}
+    try:
+        config, config_error = current_project(state.base).config, ""
+    except RaglineError as error:
+        config, config_error = state.base.config, str(error)
+    owners: dict[str, set[str]] = defaultdict(set)
+    recorded = [(name, it.settings) for name, it in recorded_sources(state.base).items()]
+    for name, settings in [*recorded, *config.sources.items()]:
+        owners[name] |= tenants_of(settings)
     sources = [
         name for name, tenants in owners.items() if session.tenant is None or tenants == {session.tenant}
     ]
     tenants = [session.tenant] if session.tenant else sorted(set[str]().union(*owners.values()))
-    # With no source recorded, nothing says whose index this is.
+    # With no source, nothing says whose index this is.
     sees_all = session.tenant is None or 0 < len(sources) == len(owners)
-    visit = request.state.visit = Visit(state.base, state.tasks, session, sources, tenants, sees_all)
+    visit = request.state.visit = Visit(
+        state.base, state.tasks, session, config, config_error, sources, tenants, sees_all
+    )
     return visit
 
 

@@ -9,7 +9,7 @@ from pipeline.base import KnowledgeBase
 from pipeline.index.events import Event, accept_push
 from pipeline.index.scope import files_named
 from pipeline.ledger import jobs, records
-from pipeline.sources.rules import labels_for
+from pipeline.sources.rules import tenants_of
 from ragline.server.messages import JobStatus
 from ragline.server.webhooks import BadSignature, read_webhook
 from schemas.access import Sidecar, normal_name
@@ -67,7 +67,7 @@ def webhook(
     if not delivery:
         return None
     request = UpdateRequest(source=source.name, paths=delivery.paths)
-    tenants = tenants_of(source, _as_folders(request.paths))
+    tenants = tenants_of(source.settings, _as_folders(request.paths))
     tenant = tenants.pop() if len(tenants) == 1 else _NOBODY
     return Event(request, tenant, digest(delivery.id, request) if delivery.id else None)
 
@@ -79,7 +79,7 @@ def job(base: KnowledgeBase, tenant: str, id: str) -> JobStatus:
         raise HTTPException(404, "There is no such job.")
     # An error may name a file below a folder of the event, and that file may be another tenant's.
     source = recorded_sources(base).get(found.source) if found.error else None
-    error = found.error if source and tenants_of(source) == {tenant} else None
+    error = found.error if source and tenants_of(source.settings) == {tenant} else None
     return JobStatus(id=found.id, state=found.state, attempts=found.attempts, error=error)
 
 
@@ -90,9 +90,9 @@ def recorded_sources(base: KnowledgeBase) -> dict[str, Source]:
 
 def _writable(recorded: Mapping[str, Source], tenant: str, name: str, paths: Collection[str]) -> Source:
     source = recorded.get(normal_name(name))
-    if not source or tenant not in tenants_of(source):
+    if not source or tenant not in tenants_of(source.settings):
         raise HTTPException(404, f"There is no source named {name}.")
-    if tenants_of(source, paths) != {tenant}:
+    if tenants_of(source.settings, paths) != {tenant}:
         raise HTTPException(403, f"Tenants share {name}. Name only paths of the tenant {tenant}.")
     return source
 
@@ -100,10 +100,3 @@ def _writable(recorded: Mapping[str, Source], tenant: str, name: str, paths: Col
 def _as_folders(paths: Collection[str]) -> list[str]:
     """An event may name a folder, which `acme/**` matches only with a slash. A file's rules match both."""
     return [f"{path}/" for path in files_named(paths)]
-
-
-def tenants_of(source: Source, paths: Collection[str] = ()) -> set[str]:
-    """Of the paths, or of the whole source."""
-    if paths:
-        return {labels_for(source.settings, path).tenant for path in paths}
-    return {source.settings.tenant, *(rule.tenant for rule in source.settings.rules if rule.tenant)}

@@ -32,7 +32,7 @@ def test_the_overview_says_what_is_wrong(console):
     assert console.get_by_role("region", name="Failed documents").locator("tbody tr").count() == 2
     expect(console.get_by_role("region", name="Last runs")).to_contain_text("66 added")
     runs, sizes = (it.get_attribute("aria-label") for it in console.get_by_role("img").all())
-    chunks = console.locator(".tiles div", has_text="Chunks").locator("dd").inner_text()
+    chunks = console.locator(".tiles div", has_text="Chunks").locator("a").inner_text()
     assert runs.startswith("sync at") and sum(map(int, re.findall(r": (\d+)", sizes))) == int(chunks)
 
 

@@ -17,7 +17,13 @@ MERGER, LEAVE = (
     f"/console/documents/{document_id(*it)}" for it in [("globex", "merger.md"), ("docs", "leave.md")]
 )
 PAGES = ["/console", "/console/documents", LEAVE, "/console/search?query=days", "/console/generations"]
-FORMS = ["/console/retry", f"{LEAVE}/retry", "/console/generations/rebuild", "/console/sign-out"]
+FORMS = [
+    "/console/retry",
+    "/console/reconcile",
+    f"{LEAVE}/retry",
+    "/console/generations/rebuild",
+    "/console/sign-out",
+]
 
 
 def signed_in(server, token):
@@ -144,5 +150,8 @@ def test_a_server_with_an_old_config_cannot_reopen_what_a_newer_one_closed(home)
             answer = client.post(path, data=form)
             assert answer.status_code == 409 and "newer rules" in answer.text
         assert not server.found("salary")
+        home.configure('[sources.globex]\nurl = "globex"\ntenant = "globex"')
+        assert "globex" not in client.get("/console").text
+        assert client.post("/console/retry", data=form).status_code == 403
         home.config.write_text("[broken")
         assert "The config cannot be used" in client.get("/console").text

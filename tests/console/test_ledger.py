@@ -7,10 +7,12 @@ import pytest
 
 from pipeline.browse import list_documents, stored_document
 from pipeline.health import health
+from pipeline.index import sources
 from pipeline.index.generations import find_generation
+from pipeline.index.work import Run
 from pipeline.ledger import placements, tables
 from pipeline.status import status
-from schemas.browse import DocumentQuery
+from schemas.browse import DocumentQuery, Share
 from schemas.ledger import document_id
 
 
@@ -23,7 +25,7 @@ def home(home, new_ledger, monkeypatch):
 
 def findings(home):
     with home.open() as base:
-        return " ".join(it.text for it in health(base, status(base, base.config)).findings)
+        return " ".join(it.text for it in health(base, base.config, status(base, base.config)).findings)
 
 
 def test_pages_hold_each_document_once_and_filters_are_literal(home):
@@ -56,14 +58,14 @@ def test_a_retained_generation_shows_no_text_that_was_deleted_or_replaced(home):
     with home.open() as base:
         old = find_generation(base, 1)
         cuts = [
-            stored_document(base, document_id("docs", f"{it}.md"), old).cut
+            stored_document(base, document_id("docs", f"{it}.md"), old, None).cut
             for it in ("kept", "edited", "deleted")
         ]
     assert [bool(it) for it in cuts] == [True, False, False]
 
 
 def test_health_notices_what_keeps_the_index_from_being_fresh_and_whole(home):
-    file = home.write("a.md", "Some text.")
+    home.write("a.md", "Some text.")
     home.sync()
     assert not findings(home)
     with home.open() as base, base.ledger.begin() as db:
@@ -72,8 +74,58 @@ def test_health_notices_what_keeps_the_index_from_being_fresh_and_whole(home):
     assert "no sync in the last day" in findings(home) and "not written to the end: 1" in findings(home)
     home.run("reconcile")
     assert not findings(home)
-    file.unlink()
-    home.sync(status=1)
-    assert "held deletions" in findings(home)
+    with home.store() as store:
+        store.delete([it.id for it in home.points()])
+    assert "Qdrant has 0 points, not 1" in findings(home)
     home.lose_qdrant()
-    assert "collection is gone" in findings(home)
+    assert "cannot be used" in findings(home)
+    home.sync()
+    home.configure('acl = ["group:hr"]')
+    assert findings(home) == "Sources whose settings have changed since their last sync: 1."
+    home.configure('[sources.other]\nurl = "unmounted"')
+    assert findings(home) == "Sources with no sync in the last day: 1."
+    home.run("reconcile", status=1)
+    assert findings(home) == "Sources whose last sync needs a person: 1."
+
+
+def test_a_sync_is_unfinished_until_it_ends(home, model):
+    home.write("a.md", "Some text.")
+    home.sync()
+    home.write("b.md", "More text.")
+    meanwhile = []
+    model.before_embedding = lambda _: meanwhile.append(findings(home))
+    home.sync()
+    assert meanwhile == ["The last sync has not finished."] and not findings(home)
+    assert [it["outcome"] for it in home.json("status")["runs"]] == ["done", "done"]
+
+
+def test_a_source_that_changes_hands_shows_nothing_of_its_former_tenant(home):
+    def seen(tenant, state=""):
+        with home.open() as base:
+            page = list_documents(base, DocumentQuery(state=state), Share(tenant, ["docs"]), 50)
+        return sorted(row.path for row in page.rows)
+
+    home.write("merger.md", "Globex buys Initech.")
+    home.write("bid.pdf", "%PDF-1.7 and no more")
+    home.write("index.md", "Of Globex.")
+    home.configure('tenant = "Acmé"\nacl = ["board"]')
+    home.sync(status=1)
+    assert seen("Acmé") == ["bid.pdf", "index.md", "merger.md"]
+    home.docs = home.root / "new"
+    home.write("index.md", "Of another.")
+    home.configure('tenant = "acmé"')
+    with home.open() as base:
+        sources.record_if_new(Run(base))
+    assert not seen("acmé")
+    home.sync()
+    assert (seen("acmé"), seen("acmé", "deleted"), seen("Acmé", "deleted")) == (
+        ["index.md"],
+        [],
+        ["merger.md"],
+    )
+    with home.open() as base:
+        live, share = find_generation(base, 1), Share("acmé", ["docs"])
+        index, merger = (
+            stored_document(base, document_id("docs", it), live, share) for it in ("index.md", "merger.md")
+        )
+    assert not merger and [entry.version for entry in index.audit] == [2]

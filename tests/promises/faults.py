@@ -29,12 +29,12 @@ class Fault:
 
     @contextmanager
     def armed(self, model):
-        begin, upsert, add_run = Ledger.begin, EdgeStore.upsert, runs.add
+        begin, upsert, add_run = Ledger.begin, EdgeStore.upsert, runs.save
 
         def add_run_spared(*arguments):  # The work is over, and a command does not fail for its log entry.
-            if not self.fired:
+            if not self.fired and runs.UNFINISHED not in arguments:
                 self.countdown = 10**6
-            add_run(*arguments)
+            return add_run(*arguments)
 
         @contextmanager
         def failing_begin(ledger):
@@ -60,7 +60,7 @@ class Fault:
         with pytest.MonkeyPatch.context() as patch:
             if self.part == "ledger":
                 patch.setattr(Ledger, "begin", failing_begin)
-                patch.setattr(runs, "add", add_run_spared)
+                patch.setattr(runs, "save", add_run_spared)
             elif self.part == "embedder":
                 patch.setattr(model, "before_embedding", lambda texts: self.tick())
             else:

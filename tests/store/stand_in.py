@@ -37,6 +37,7 @@ _ROUTES = {  # The handler, and the model of the body.
     ("PUT", f"{_ONE}/index"): ("index", models.CreateFieldIndex),
     ("PUT", f"{_ONE}/points"): ("upsert", models.PointsList),
     ("POST", f"{_ONE}/points/delete"): ("delete", models.PointIdsList),
+    ("POST", f"{_ONE}/points/count"): ("count", models.CountRequest),
     ("POST", f"{_ONE}/points/scroll"): ("scroll", models.ScrollRequest),
     ("POST", f"{_ONE}/points/query"): ("query_one", models.QueryRequest),
     ("POST", f"{_ONE}/points/query/batch"): ("query", models.QueryRequestBatch),
@@ -175,6 +176,8 @@ class StandIn:
                 return local.upsert(name, body.points)
             case "delete":
                 return local.delete(name, body)
+            case "count":
+                return local.count(name)
             case "scroll":
                 points, after = local.scroll(
                     name,

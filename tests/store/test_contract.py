@@ -157,3 +157,13 @@ def test_the_alias_moves_and_marks_cover_both_collections(store, open_store):
     assert store.aliased() == (second.location, EMBEDDING.id)
     second.drop()
     assert store.aliased() is None and store.exists()
+
+
+def test_a_point_counts_once_until_it_is_deleted(store):
+    store.upsert([point(1), point(2), point(3)])
+    store.upsert([point(1)])
+    store.delete([id_of(2)])
+    assert store.count() == 2
+    store.drop()
+    with pytest.raises(Unopenable):
+        store.count()
