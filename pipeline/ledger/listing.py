@@ -23,7 +23,7 @@ def ids(db: Connection, query: DocumentQuery, share: Share | None, places: range
     found = select(_c.id).where(*_where(query, share)).limit(len(places))
     if places.start <= total // 2:
         return list(db.scalars(found.order_by(_c.source, _c.path).offset(places.start)))
-    # The database sorts all that it skips, so late pages are counted from the end.
+    # The database reads all that it skips, so late pages are counted from the end.
     return list(db.scalars(found.order_by(_c.source.desc(), _c.path.desc()).offset(total - places.stop)))[
         ::-1
     ]

@@ -66,6 +66,8 @@ documents = Table(
     Index("documents_by_state", "state", "source"),
     Index("documents_by_source", "source", "sidecar"),
     Index("documents_with_basis", "id", "basis"),
+    # PostgreSQL would refuse a row whose path is too long for an index.
+    Index("documents_in_order", "source", "path").ddl_if(dialect="sqlite"),
 )
 
 generations = Table(

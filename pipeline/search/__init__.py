@@ -10,7 +10,7 @@ from pipeline.search.budget import fit
 from pipeline.search.candidates import Finder
 from pipeline.search.fusion import fuse, settle
 from pipeline.search.hits import Match, as_hits, matches, unseen
-from pipeline.store import Found, Sparse
+from pipeline.store import Found, Sparse, Where
 from schemas.access import Reader
 from schemas.ledger import Generation
 from schemas.search import Hit, SearchRequest, SearchResult
@@ -35,7 +35,8 @@ def _hits(base: KnowledgeBase, generation: Generation, request: SearchRequest, r
     finder = Finder(base, generation, reader, request.filter)
     ranking, best = _best(finder, request)
     prints = {index: 1.0 for it in best for index in bm25.fingerprint(it.lead.payload["text"])}
-    [copies] = finder.find([prints], len(best) + _COPIES) if prints else [[]]
+    few = Where(ids=[it.lead.id for it in best])  # Copies need no IDF, which takes a pass over its corpus.
+    [copies] = finder.find([prints], len(best) + _COPIES, few) if prints else [[]]
     # Another version of a document may have been committed meanwhile, and an answer holds only one.
     shown = {it.payload["document_id"]: it.payload["placement"] for it in ranking}
     copies = [it for it in copies if shown.get(it.payload["document_id"]) in (None, it.payload["placement"])]

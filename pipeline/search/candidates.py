@@ -24,10 +24,12 @@ class Finder:
     reader: Reader
     filter: Mapping[str, Sequence[str]]
 
-    def find(self, vectors: Sequence[list[float] | Sparse], limit: int) -> list[list[Found]]:
-        """A ranking for each vector."""
+    def find(
+        self, vectors: Sequence[list[float] | Sparse], limit: int, corpus: Where | None = None
+    ) -> list[list[Found]]:
+        """A ranking for each vector. The IDF is over `corpus`, or over all that the reader may see."""
         filters, periods = conditions(self.filter)
-        return self._confirmed(vectors, Where(filters, periods=periods), limit) if vectors else []
+        return self._confirmed(vectors, Where(filters, periods=periods), limit, corpus) if vectors else []
 
     def by_id(self, ids: Sequence[str]) -> list[Found]:
         """Those of these chunks that are still there for the reader."""
@@ -35,7 +37,11 @@ class Finder:
         return self._confirmed([None], Where(ids=ids), len(ids))[0] if ids else []
 
     def _confirmed(
-        self, vectors: Sequence[list[float] | Sparse | None], among: Where, wanted: int
+        self,
+        vectors: Sequence[list[float] | Sparse | None],
+        among: Where,
+        wanted: int,
+        corpus: Where | None = None,
     ) -> list[list[Found]]:
         """Asks until every hit is of a committed version that the reader may see now."""
         reader, store, limit = self.reader, self.base.store(self.generation), wanted
@@ -44,7 +50,9 @@ class Finder:
         for _ in range(_ROUNDS):
             without = [("placement", list(hidden))] if hidden else []
             where = Where([*access, *among.must], without, among.periods, among.ids)
-            rankings = store.search([Query(it, where, Where(access, without), limit) for it in vectors])
+            rankings = store.search(
+                [Query(it, where, corpus or Where(access, without), limit) for it in vectors]
+            )
             rankings = [[it for it in some if _is_ours(it)] for some in rankings]
             seen = hidden | {
                 it.payload["placement"]: it.payload["document_id"] for some in rankings for it in some

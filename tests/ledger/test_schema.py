@@ -12,10 +12,15 @@ def either_ledger(new_ledger, monkeypatch):
         monkeypatch.setenv("RAGLINE_LEDGER__URL", url)
 
 
+def differences(db):
+    found = compare_metadata(MigrationContext.configure(db), metadata)
+    return [it for it in found if db.dialect.name == "sqlite" or it[1].name != "documents_in_order"]
+
+
 def test_the_migrations_give_the_schema(home, either_ledger):
     home.sync()
     with home.open() as base, base.ledger.begin() as db:
-        assert compare_metadata(MigrationContext.configure(db), metadata) == []
+        assert not differences(db)
 
 
 def test_a_ledger_from_a_newer_release_is_refused(home, either_ledger):
@@ -36,9 +41,10 @@ def test_a_ledger_of_the_first_schema_opens_whole(home, either_ledger):
     home.sync()
     with home.open() as base, base.ledger.begin() as db:
         db.execute(text("DROP INDEX documents_with_basis"))
+        db.execute(text("DROP INDEX IF EXISTS documents_in_order"))
         db.execute(text("DROP INDEX placements_totals"))
         db.execute(text("CREATE INDEX placements_by_finished ON placements (generation, finished)"))
         db.execute(text("UPDATE alembic_version SET version_num = '0001'"))
     assert home.found("alpha") == ["a.md"] and home.sync()["documents"]["unchanged"] == 1
     with home.open() as base, base.ledger.begin() as db:
-        assert compare_metadata(MigrationContext.configure(db), metadata) == []
+        assert not differences(db)

@@ -1,4 +1,4 @@
-"""Indexes that give a generation's totals, and the documents that it is behind on, without their rows."""
+"""Indexes that answer the console without reading every row."""
 
 from alembic import op
 
@@ -10,3 +10,5 @@ def upgrade() -> None:
     op.create_index("documents_with_basis", "documents", ["id", "basis"])
     op.drop_index("placements_by_finished", "placements")
     op.create_index("placements_totals", "placements", ["generation", "finished", "points", "basis"])
+    if op.get_bind().dialect.name == "sqlite":
+        op.create_index("documents_in_order", "documents", ["source", "path"])
