@@ -89,7 +89,7 @@ def test_only_new_content_needs_the_scheduler(home, cluster):
 def test_an_unreachable_scheduler_is_an_error(monkeypatch):
     monkeypatch.setattr("flows.cluster._CONNECT", 0.2)
     with pytest.raises(RaglineError, match="cannot be reached"):
-        Cluster(free_address(), worker.Terms(uuid4(), (), ()))
+        Cluster(free_address(), uuid4(), ())
 
 
 def test_a_worker_with_another_parser_is_refused(home, cluster):
@@ -111,7 +111,7 @@ def test_a_cluster_without_workers_is_an_error(cluster, monkeypatch):
     monkeypatch.setattr("flows.cluster._NO_WORKERS", 0)
     cluster.client.retire_workers(list(cluster.client.nthreads()), close_workers=True)
     with pytest.raises(RaglineError, match="has no running worker"):
-        Cluster(cluster.env["RAGLINE_DASK__ADDRESS"], worker.Terms(uuid4(), (), ()))
+        Cluster(cluster.env["RAGLINE_DASK__ADDRESS"], uuid4(), ())
 
 
 def test_each_call_checks_the_workers_ocr_and_model(model, tmp_path):
