@@ -22,9 +22,8 @@ from schemas.errors import RaglineError
 from schemas.urls import public_url
 
 PROGRESS: ContextVar[Progress] = ContextVar("progress")  # Not data, so not a parameter.
-TEMPORARY = ContextVar(
-    "temporary", default=False
-)  # The server ends with the run, so no link to it would work.
+# Whether the server ends with the run, so that no link to it would work.
+TEMPORARY = ContextVar("temporary", default=False)
 
 
 class _ToRunLog(logging.Handler):

@@ -1,7 +1,7 @@
 """Which sources a command is about, and recording their rules in the ledger."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -75,24 +75,24 @@ def refuse_secrets(location: str) -> None:
         )
 
 
-def outdated(base: KnowledgeBase, config: Config) -> list[str]:
-    """The sources whose rules in this config have since been replaced in the ledger."""
-    known = known_sources(base, config)
+def outdated(base: KnowledgeBase, known: dict[str, Source]) -> dict[str, Source]:
+    """Those of these sources whose rules have since been replaced, as the ledger has them now."""
     with base.ledger.begin() as db:
         recorded = records.sources(db)
-        return [
-            name for name, it in known.items() if it != recorded.get(name) and records.was_recorded(db, it)
-        ]
+        return {
+            name: recorded[name]
+            for name, it in known.items()
+            if it != recorded.get(name) and records.was_recorded(db, it)
+        }
 
 
 def record_if_new(run: Run) -> list[str]:
     """For a server that starts: rules that were replaced do not come back. Names the sources with such."""
-    known, old = known_sources(run.base), outdated(run.base, run.base.config)
-    with run.base.ledger.begin() as db:
-        recorded = records.sources(db)
+    known = known_sources(run.base)
+    newer = outdated(run.base, known)
     check_overlaps(run.base.config, known)
-    record(run, (known | {name: recorded[name] for name in old}).values())
-    return old
+    record(run, (known | newer).values())
+    return list(newer)
 
 
 def record(run: Run, sources: Iterable[Source]) -> None:
@@ -106,24 +106,21 @@ def record(run: Run, sources: Iterable[Source]) -> None:
         for name, source in wanted.items():
             if recorded.get(name) != source:
                 records.save_source(db, source)
-                # A failed or skipped file has no labels to say whose it was. The next listing finds it again.
-                handed = name in recorded and tenants_of(recorded[name].settings) != tenants_of(
-                    source.settings
-                )
-                pairs = [
-                    (
-                        row,
-                        row.deleted()
-                        if handed and not row.labels
-                        else row.narrowed(labels_for(source.settings, row.path)),
-                    )
-                    for row in documents.rows_of(db, name)
-                ]
+                pairs = _under_new_rules(documents.rows_of(db, name), recorded.get(name, source), source)
                 commit(run, db, [(old, replace(new, stamp=None)) for old, new in pairs if new != old])
         for name in recorded.keys() - wanted.keys():
             heirs = [it for it in wanted.values() if it.configured and _holds(it, recorded[name])]
             if heirs:
                 _hand_over(run, db, recorded[name], heirs[0])
+
+
+def _under_new_rules(rows: Iterable[Row], old: Source, new: Source) -> Iterator[tuple[Row, Row]]:
+    other_tenants = tenants_of(old.settings) != tenants_of(new.settings)
+    for row in rows:
+        if other_tenants and not row.labels:  # Nothing says whose it was. The next listing finds it again.
+            yield row, row.deleted()
+        else:
+            yield row, row.narrowed(labels_for(new.settings, row.path))
 
 
 def _hand_over(run: Run, db: Connection, old: Source, heir: Source) -> None:

@@ -24,9 +24,8 @@ def ids(db: Connection, query: DocumentQuery, share: Share | None, places: range
     if places.start <= total // 2:
         return list(db.scalars(found.order_by(_c.source, _c.path).offset(places.start)))
     # The database reads all that it skips, so late pages are counted from the end.
-    return list(db.scalars(found.order_by(_c.source.desc(), _c.path.desc()).offset(total - places.stop)))[
-        ::-1
-    ]
+    backwards = found.order_by(_c.source.desc(), _c.path.desc()).offset(total - places.stop)
+    return list(db.scalars(backwards))[::-1]
 
 
 def is_within(db: Connection, id: str, share: Share) -> bool:

@@ -17,6 +17,7 @@ from ragline.console.tasks import Refused, Task
 from ragline.console.visit import Form, Visit, Visitor
 from schemas.base import digest
 from schemas.jobs import UpdateRequest
+from schemas.ledger import Generation
 from schemas.reports import SyncRequest
 from schemas.upkeep import PromoteRequest, RebuildRequest, ReconcileRequest, RollbackRequest
 
@@ -29,7 +30,7 @@ Change = Literal["rebuild", "promote", "rollback"]
 def confirm(visit: Visitor, change: Change, generation: int | None = None) -> Response:
     _must_see_all(visit)
     live, target = generation_of(visit, None), generation_of(visit, generation)
-    after, seen = _outcome(visit, change, generation)
+    after, seen = _outcome(visit, change, live, target)
     before = facts_of(live.recipe)
     with visit.base.ledger.begin() as db:
         checks = [] if change == "rebuild" else runs.checks(db).get(target.id, [])
@@ -49,13 +50,14 @@ def confirm(visit: Visitor, change: Change, generation: int | None = None) -> Re
 @routes.post("/generations/{change}")
 def apply(visit: Visitor, form: Form, change: Change, generation: int | None = None) -> Response:
     _must_see_all(visit)
-    if form.get("seen") != _outcome(visit, change, generation)[1]:
+    live, target = generation_of(visit, None), generation_of(visit, generation)
+    if form.get("seen") != _outcome(visit, change, live, target)[1]:
         raise HTTPException(409, "The live generation or the config has changed since. Nothing was started.")
-    if change == "rebuild" or generation is None:
+    if change == "rebuild":
         return _start(visit, "Rebuild", RebuildRequest(swap="swap" in form))
     if change == "promote":
-        return _start(visit, f"Promote generation {generation}", PromoteRequest(generation=generation))
-    return _start(visit, f"Roll back to generation {generation}", RollbackRequest(generation=generation))
+        return _start(visit, f"Promote generation {target.id}", PromoteRequest(generation=target.id))
+    return _start(visit, f"Roll back to generation {target.id}", RollbackRequest(generation=target.id))
 
 
 @routes.post("/retry")
@@ -88,9 +90,10 @@ def task(visit: Visitor, id: str) -> Response:
     return page("task", visit, task=found, running=running, summary=report.summary() if report else {})
 
 
-def _outcome(visit: Visit, change: Change, generation: int | None) -> tuple[dict[str, object], str]:
+def _outcome(
+    visit: Visit, change: Change, live: Generation, target: Generation
+) -> tuple[dict[str, object], str]:
     """The recipe that would go live, and a digest of all that a person is asked to confirm."""
-    live, target = generation_of(visit, None), generation_of(visit, generation)
     if change == "rebuild":
         after = wanted_facts(visit.config)
     elif target.id == live.id:

@@ -30,7 +30,7 @@ def page(name: str, visit: Visit | None, status_code: int = 200, **values: objec
 
 
 def link(path: str, /, **query: object) -> str:
-    given = urlencode({key: it for key, it in query.items() if it}, doseq=True)
+    given = urlencode({key: it for key, it in query.items() if it})
     return f"/console{path}{'?' * bool(given)}{given}"
 
 

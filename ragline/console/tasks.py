@@ -10,7 +10,7 @@ from flows.operation import Report, Request
 from pipeline.base import KnowledgeBase
 from pipeline.config import load_project
 from pipeline.executor import Progress
-from pipeline.index.sources import outdated
+from pipeline.index.sources import known_sources, outdated
 from ragline.operations import perform
 from schemas.config import Project
 from schemas.errors import RaglineError
@@ -76,7 +76,7 @@ class Tasks:
         """A form that is sent twice gets the task that is running already."""
         project, single = current_project(self._base), isinstance(task.request, UpdateRequest)
         # An update follows the recorded rules. The other operations record the config's.
-        if not single and (old := outdated(self._base, project.config)):
+        if not single and (old := outdated(self._base, known_sources(self._base, project.config))):
             raise Refused(
                 f"The ledger has newer rules for {', '.join(old)} than this server's config, so nothing was "
                 "started. Update the config, or to go back to its rules: ragline sync"

@@ -44,7 +44,8 @@ def render(base: KnowledgeBase) -> bytes:
         gauge("queue_depth", jobs.depth(db), "Jobs that wait or run.")
         gauge("dead_letters", len(jobs.dead_letters(db)), "Jobs that were given up.")
         gauge("documents", sum(documents.count_by_source(db).values()), "Documents in the ledger.")
-        gauge("failed_documents", len(documents.failures(db)), "Documents whose last update failed.")
+        failed = sum(documents.count_by_source(db, "failed").values())
+        gauge("failed_documents", failed, "Documents whose last update failed.")
         for operation in ("sync", "reconcile"):
             if last := runs.last(db, operation):
                 ended = last.started_at.timestamp() + last.seconds
