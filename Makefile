@@ -8,7 +8,7 @@ QUICK := tests/chunk tests/docs tests/released tests/cli/test_config.py tests/em
 	$(filter-out %/test_ocr.py %/test_unstructured.py,$(wildcard tests/parse/test_*.py)) \
 	tests/index/test_access.py tests/index/test_faults.py tests/index/test_incremental.py \
 	tests/ledger/test_schema.py tests/search/test_search.py tests/store/test_contract.py \
-	tests/server/test_tokens.py tests/server/test_webhooks.py
+	tests/http/test_tokens.py tests/http/test_webhooks.py
 
 .PHONY: demo quick test lint install extras
 

@@ -14,8 +14,8 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.measure import STAND_IN, measure, table
 from benchmarks.scale import write_notes
-from schemas.ledger import document_id
-from tests.server.running import Server
+from ragline.schemas.ledger import document_id
+from tests.http.running import Server
 
 _LOADS = 10
 _QUESTIONS = ["gas price", "who may transfer a token", "signature", "block time", "EIP-1559 base fee"]

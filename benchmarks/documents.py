@@ -11,9 +11,9 @@ from pathlib import Path
 
 from benchmarks.measure import attempt
 from benchmarks.systems import PEERS, text_sizes
-from pipeline.parse import parse_document
-from schemas.errors import DocumentError, Skipped
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document
+from ragline.schemas.errors import DocumentError, Skipped
+from ragline.schemas.settings import ParsingSettings
 
 SUFFIXES = (".pdf", ".docx", ".pptx", ".xlsx")
 _LEAST_BYTES = 200

@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import table
-from pipeline.embed import dense, prepared, reference, tokens, tuned
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import embedder, torch
+from ragline.pipeline.embed.onnx import cached, runtime
+from ragline.pipeline.embed.tokenizer import load_tokenizer
+from ragline.schemas.settings import EmbeddingSettings
 
 # isort: split
 import onnxruntime  # After the modules above, which turn its telemetry off.
@@ -39,7 +41,7 @@ def excerpts(docs: Path) -> list[str]:
 
 def shares(graph: Path, inputs: list[list[int]]) -> list[str]:
     """Each kind of operator's part of the time, by ONNX Runtime's profiler."""
-    options = tuned.open_session(graph).get_session_options()
+    options = runtime.open_session(graph).get_session_options()
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
         session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
@@ -56,11 +58,11 @@ def shares(graph: Path, inputs: list[list[int]]) -> list[str]:
 
 def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
     """A row for each table."""
-    version = dense.resolve(EmbeddingSettings(model=model))
-    if not (fast := prepared.load(version)):
+    version = embedder.resolve(EmbeddingSettings(model=model))
+    if not (fast := cached.load(version)):
         raise SystemExit(f"{model} does not run on ONNX Runtime here. Hide any GPU: CUDA_VISIBLE_DEVICES=-1")
-    original, tokenizer = reference.ReferenceEmbedder(version), tokens.load(version.model, version.revision)
-    reference.start_torch().set_num_threads(1)
+    original, tokenizer = torch.ReferenceEmbedder(version), load_tokenizer(version.model, version.revision)
+    torch.start_torch().set_num_threads(1)
     # A query is embedded on the calling thread, and is cut to the model's window.
     encoded = tokenizer.encode([version.query_prompt + text for text in texts])
     inputs = [tokenizer.before + ids[: version.max_tokens] + tokenizer.after for ids in encoded]
@@ -75,7 +77,7 @@ def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
     speeds = [f"{round(speed, -1):,.0f}" for speed in count / seconds]
     fidelity = f"{np.mean(cosines):.4f} / {min(cosines):.4f}"
     row: list[object] = [model, fast.runtime, f"{count:,}", *speeds, fidelity]
-    return row, [model, *shares(prepared.location(version) / tuned.GRAPH, inputs)]
+    return row, [model, *shares(cached.location(version) / runtime.GRAPH, inputs)]
 
 
 def main() -> None:

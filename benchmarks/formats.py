@@ -20,11 +20,11 @@ from statistics import mean
 from lxml import etree
 
 from benchmarks.measure import table
-from pipeline.parse import parse_document
-from pipeline.parse.decode import decode
-from pipeline.parse.formats import SUFFIXES
-from pipeline.parse.unstructured import partition
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document
+from ragline.pipeline.parse.formats import SUFFIXES
+from ragline.pipeline.parse.text.decode import decode
+from ragline.pipeline.parse.unstructured import partition
+from ragline.schemas.settings import ParsingSettings
 
 PARTS = re.compile(
     r"word/(document|footnotes|endnotes|header\d*|footer\d*)\.xml"

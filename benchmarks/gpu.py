@@ -15,8 +15,9 @@ import numpy as np
 import torch
 
 from benchmarks.measure import RAGLINE, measure, points_of, table
-from pipeline.config import load_project
-from pipeline.embed import dense, machine
+from ragline.pipeline.config import load_project
+from ragline.pipeline.embed import embedder
+from ragline.pipeline.system import machine
 
 
 def main() -> None:
@@ -24,9 +25,9 @@ def main() -> None:
         print("There is no GPU here.")
         return
     settings = load_project().config.embedding
-    version, rows, vectors = dense.resolve(settings), [], []
+    version, rows, vectors = embedder.resolve(settings), [], []
     for runtime in ("sentence-transformers", "auto"):
-        embedder = dense.load(version, settings.model_copy(update={"runtime": runtime}))
+        model = embedder.load(version, settings.model_copy(update={"runtime": runtime}))
         with (
             tempfile.TemporaryDirectory() as folder,
             patch.dict(os.environ, RAGLINE_EMBEDDING__RUNTIME=runtime),
@@ -36,16 +37,16 @@ def main() -> None:
         for _ in range(2):  # The first pass meets each shape of batch for the first time.
             started = time.perf_counter()
             made = np.vstack(
-                [embedder.embed_documents(texts[at : at + 512]) for at in range(0, len(texts), 512)]
+                [model.embed_documents(texts[at : at + 512]) for at in range(0, len(texts), 512)]
             )
             seconds = time.perf_counter() - started
         vectors.append(made)
         cosines, chunks = (made * vectors[0]).sum(axis=1), json.loads(sync.output)["chunks"]["embedded"]
-        alone = np.vstack([embedder.embed_documents([text]) for text in texts[:100]])
+        alone = np.vstack([model.embed_documents([text]) for text in texts[:100]])
         rows.append(
             [
-                embedder.runtime,
-                f"{sum(dense.count_tokens(version, texts)) / seconds:,.0f}",
+                model.runtime,
+                f"{sum(embedder.count_tokens(version, texts)) / seconds:,.0f}",
                 f"{cosines.mean():.5f} / {cosines.min():.5f}",
                 f"{np.abs(alone - made[:100]).max():.1e}",
                 f"{sync.seconds:.1f} s for {chunks:,} chunks",

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import psutil
 from sqlalchemy import select
 
-from pipeline.base import KnowledgeBase
-from pipeline.ledger import cache, records, tables
-from pipeline.store import Point, scroll
-from schemas.chunk import Chunk, Cut
-from schemas.config import Config, Project
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import cache, records, tables
+from ragline.pipeline.store import Point, scroll
+from ragline.schemas.config import Config, Project
+from ragline.schemas.document import Chunk, ChunkedDocument
 
 RAGLINE = [sys.executable, "-m", "ragline"]
 STAND_IN = [sys.executable, "-m", "benchmarks.stand_in"]
@@ -82,17 +82,21 @@ def opened(folder: Path) -> KnowledgeBase:
 
 
 def points_of(folder: Path) -> list[Point]:
-    with opened(folder) as base:
-        with base.ledger.begin() as db:
+    with opened(folder) as kb:
+        with kb.ledger.begin() as db:
             live = records.live_generation(db)
         assert live
-        return list(scroll(base.store(live)))
+        return list(scroll(kb.store(live)))
 
 
 def chunks_of(folder: Path) -> list[Chunk]:
-    with opened(folder) as base, base.ledger.begin() as db:
-        keys = list(db.scalars(select(tables.placements.c.cut_key)))
-        return [chunk for cut in cache.load_blobs(db, Cut, keys).values() for chunk in cut.chunks.children]
+    with opened(folder) as kb, kb.ledger.begin() as db:
+        keys = list(db.scalars(select(tables.placements.c.chunks_key)))
+        return [
+            chunk
+            for cut in cache.load_blobs(db, ChunkedDocument, keys).values()
+            for chunk in cut.chunks.children
+        ]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

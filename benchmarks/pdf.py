@@ -24,8 +24,8 @@ import psutil
 from rapidfuzz.distance import Indel
 
 from benchmarks.measure import table
-from pipeline.parse import parse_document
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document
+from ragline.schemas.settings import ParsingSettings
 
 
 def with_ragline(data: bytes) -> str:

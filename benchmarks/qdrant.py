@@ -23,12 +23,12 @@ from uuid import UUID
 import numpy as np
 
 from benchmarks.measure import table
-from pipeline.store import Point, Query, Sparse, Where
-from pipeline.store.server import ServerStore
-from pipeline.store.server_client import connect
-from schemas.config import QdrantSettings
-from schemas.ledger import Mark
-from schemas.recipe import EmbeddingVersion
+from ragline.pipeline.store import Point, Query, Sparse, Where
+from ragline.pipeline.store.server.client import connect
+from ragline.pipeline.store.server.store import ServerStore
+from ragline.schemas.config import QdrantSettings
+from ragline.schemas.ledger import OwnerMark
+from ragline.schemas.recipe import EmbeddingVersion
 from tests.store.nodes import Node
 
 DIMENSION, TOPICS, CHUNKS, QUERIES, BATCH = 384, 500, 10, 200, 500
@@ -153,7 +153,7 @@ def running(server: str) -> Iterator[str]:
 def run(settings: QdrantSettings, corpus: Corpus) -> None:
     store = ServerStore(settings, f"ragline-benchmark-{secrets.token_hex(4)}", EMBEDDING)
     try:
-        store.create(Mark("benchmark", 1))
+        store.create(OwnerMark("benchmark", 1))
         size = len(corpus.vectors)
         print(f"{size:,} points, written at {size / load(store, corpus):,.0f} a second.", flush=True)
         print(f"The server then built its graphs in {index(store, settings):,.0f} s.\n", flush=True)

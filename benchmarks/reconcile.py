@@ -10,9 +10,9 @@ import tracemalloc
 from pathlib import Path
 
 from benchmarks.measure import measure, opened, table
-from pipeline.index.drift import find_drift
-from pipeline.index.generations import require_live
-from pipeline.index.work import Run
+from ragline.pipeline.converge.drift import find_drift
+from ragline.pipeline.converge.generations import require_live
+from ragline.pipeline.run import Run
 from tests.kit import prose
 
 STAND_IN = [sys.executable, "-m", "tests.with_fake_model"]
@@ -20,14 +20,14 @@ STAND_IN = [sys.executable, "-m", "tests.with_fake_model"]
 
 def comparison(folder: Path) -> tuple[float, float]:
     """Its seconds, and Ragline's own peak in MB. The embedded Qdrant's memory grows with its points."""
-    with opened(folder) as base:
-        live = require_live(base)
-        base.store(live).page(None)
+    with opened(folder) as kb:
+        live = require_live(kb)
+        kb.store(live).page(None)
         started = time.perf_counter()
-        find_drift(Run(base), live)
+        find_drift(Run(kb), live)
         seconds = time.perf_counter() - started
         tracemalloc.start()
-        find_drift(Run(base), live)
+        find_drift(Run(kb), live)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     return seconds, peak / 2**20

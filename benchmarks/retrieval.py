@@ -20,20 +20,20 @@ import numpy as np
 
 from benchmarks.measure import table
 from benchmarks.peers import recipes
-from pipeline.base import KnowledgeBase
-from pipeline.embed import dense
-from pipeline.executor import Progress
-from pipeline.ledger.cache import text_hash
-from pipeline.search import search
-from pipeline.search.golden import load_golden
-from pipeline.search.metrics import measure
-from ragline.operations import perform
-from schemas.access import Reader
-from schemas.config import Config, Project
-from schemas.evaluation import GoldenQuery
-from schemas.reports import SyncRequest
-from schemas.search import Hit, SearchRequest
-from schemas.settings import EmbeddingSettings
+from ragline.flows.launch import perform
+from ragline.pipeline.embed import embedder
+from ragline.pipeline.evaluate.golden import load_golden
+from ragline.pipeline.evaluate.metrics import measure
+from ragline.pipeline.executor import Progress
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger.cache import text_hash
+from ragline.pipeline.search import search
+from ragline.schemas.access import Reader
+from ragline.schemas.config import Config, Project
+from ragline.schemas.evaluation import GoldenQuery
+from ragline.schemas.reports import SyncRequest
+from ragline.schemas.search import Hit, SearchRequest
+from ragline.schemas.settings import EmbeddingSettings
 
 TOP_K = 10
 _RERANKED = 30  # Queries of each set: the cross-encoder takes seconds for each on a CPU.
@@ -45,8 +45,8 @@ class Remembering:
 
     def __init__(self, file: str) -> None:
         settings = EmbeddingSettings()
-        self._version = dense.resolve(settings)
-        self._model = dense.load(self._version, settings)
+        self._version = embedder.resolve(settings)
+        self._model = embedder.load(self._version, settings)
         self._db = sqlite3.connect(file, check_same_thread=False, isolation_level=None, timeout=60)
         self._db.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, data BLOB)")
         self.embed_query = cache(self._model.embed_query)
@@ -88,10 +88,10 @@ def indexed(
         config = Config.model_validate({"chunking": {"strategy": strategy}})
         project = Project(config=config, file=None, state=Path(state))
         assert not perform(project, SyncRequest(location=str(docs)), Progress(), False).needs_a_person
-        with KnowledgeBase(project) as base:
+        with KnowledgeBase(project) as kb:
 
             def finder(**options: Any) -> Callable[[str], list[Hit]]:
-                return lambda it: search(base, SearchRequest(query=it, top_k=TOP_K, **options), Reader()).hits
+                return lambda it: search(kb, SearchRequest(query=it, top_k=TOP_K, **options), Reader()).hits
 
             yield finder
 
@@ -105,9 +105,9 @@ def run_set(docs: Path, golden: list[GoldenQuery], parts: Sequence[str], model: 
         if "parts" in parts:
             scores["+ section path"] = score(golden, find(mode="dense"))
             scores["BM25 alone"] = score(golden, find(mode="bm25"))
-            with patch("pipeline.search.fusion._LIFT", 0):
+            with patch("ragline.pipeline.search.fusion._LIFT", 0):
                 scores["+ BM25, k = 2"] = score(golden, find())
-                with patch("pipeline.search.fusion._K", 60):
+                with patch("ragline.pipeline.search.fusion._K", 60):
                     scores["+ BM25, k = 60"] = score(golden, find())
         if "rerank" in parts:
             some = golden[:: max(1, len(golden) // _RERANKED)][:_RERANKED]
@@ -119,7 +119,9 @@ def run_set(docs: Path, golden: list[GoldenQuery], parts: Sequence[str], model: 
             score(golden, peer.hybrid),
         )
     if "parts" in parts and small:
-        no_context = patch("pipeline.chunk.outline.contexts", lambda _, paths, *__: dict.fromkeys(paths, ""))
+        no_context = patch(
+            "ragline.pipeline.chunk.outline.contexts", lambda _, paths, *__: dict.fromkeys(paths, "")
+        )
         with no_context, indexed(docs) as find:
             scores["Cut by structure"] = score(golden, find(mode="dense"))
     if "strategies" in parts:
@@ -152,7 +154,7 @@ def main() -> None:
     given = parser.parse_args()
     model, results = Remembering(given.vectors), {}
     with ExitStack() as stack:
-        stack.enter_context(patch.object(dense, "load", lambda *_: model))
+        stack.enter_context(patch.object(embedder, "load", lambda *_: model))
         for file in sorted(given.data.resolve().glob("*/golden.jsonl")):
             if not (docs := file.with_name("docs")).exists():
                 docs = Path(stack.enter_context(tempfile.TemporaryDirectory()), "docs")

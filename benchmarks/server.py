@@ -19,9 +19,9 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.measure import RAGLINE, measure, table
-from pipeline.embed import dense
+from ragline.pipeline.embed import embedder
+from tests.http.running import SECRET, Server, signed, until
 from tests.kit import FakeModel, Home, prose, start
-from tests.server.running import SECRET, Server, signed, until
 
 Rows = Iterator[tuple[str, str]]
 
@@ -130,7 +130,7 @@ def search(home: Home, options: argparse.Namespace) -> Rows:
 
     for n in range(options.chunks // 20):
         home.write(f"{n}.md", "\n\n".join(f"# Part {k}\n\n{prose(n * 20 + k, 1)}" for k in range(20)))
-    with mock.patch.object(dense, "load", stand_in):
+    with mock.patch.object(embedder, "load", stand_in):
         home.sync()
     chunks, times = home.json("status")["chunks"], []
     with Server(home.root, "ragline") as server:

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.embed import dense
-from schemas.recipe import EmbeddingVersion
+from ragline.pipeline.embed import embedder
+from ragline.schemas.recipe import EmbeddingVersion
 
 
 class StandIn:
@@ -36,9 +36,9 @@ if __name__ == "__main__":
     from ragline.cli import main
 
     load = cache(StandIn)
-    dense.load = lambda version, _: load(version)  # type: ignore[assignment]
+    embedder.load = lambda version, _: load(version)  # type: ignore[assignment]
     if sys.argv[1] == "--no-points":
-        from pipeline.store.edge import EdgeStore
+        from ragline.pipeline.store.edge.store import EdgeStore
 
         del sys.argv[1]
         EdgeStore.upsert = lambda *_: None  # type: ignore[method-assign]

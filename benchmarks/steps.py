@@ -10,18 +10,19 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import STAND_IN, measure, points_of, table
-from pipeline import chunk, parse
-from pipeline.embed import bm25, dense, tokens
-from pipeline.index.seals import seal
-from pipeline.parse.front_matter import read_front_matter
-from pipeline.store.edge import EdgeStore
-from schemas.config import Config
-from schemas.ledger import Mark
+from ragline.pipeline import chunk, parse
+from ragline.pipeline.converge.points import checksum
+from ragline.pipeline.embed import bm25, embedder
+from ragline.pipeline.embed.tokenizer import load_tokenizer
+from ragline.pipeline.parse.text.front_matter import read_front_matter
+from ragline.pipeline.store.edge.store import EdgeStore
+from ragline.schemas.config import Config
+from ragline.schemas.ledger import OwnerMark
 
 
 def main() -> None:
     docs, config, rows = Path(sys.argv[1]).resolve(), Config(), []
-    files, version = [it.read_bytes() for it in docs.rglob("*.md")], dense.resolve(config.embedding)
+    files, version = [it.read_bytes() for it in docs.rglob("*.md")], embedder.resolve(config.embedding)
     gc.set_threshold(50_000)  # As the command does.
 
     @contextmanager
@@ -35,9 +36,9 @@ def main() -> None:
             read_front_matter(data, ".md")
         documents = [parse.parse_document(data, ".md", config.parsing) for data in files]
     with step("Load the tokenizer"):
-        assert tokens.load(version.model, version.revision).full
+        assert load_tokenizer(version.model, version.revision).full
     with step("Chunk, counting tokens"):
-        count = partial(dense.count_tokens, version)
+        count = partial(embedder.count_tokens, version)
         cuts = [chunk.chunk_document(it, config.chunking, count, version.max_tokens) for it in documents]
     with step("BM25"):
         for child in (child for cut in cuts for child in cut.children):
@@ -46,9 +47,9 @@ def main() -> None:
         measure([*STAND_IN, "sync", docs], Path(temporary))
         points, store = points_of(Path(temporary)), EdgeStore(Path(temporary, "shard"), version)
         with step("Seal the points for reconcile"):
-            list(map(seal, points))
+            list(map(checksum, points))
         with step("Write them to Qdrant Edge"):
-            store.create(Mark("", 0))
+            store.create(OwnerMark("", 0))
             store.upsert(points)
             store.close()
     table(["Step", "CPU seconds"], rows)

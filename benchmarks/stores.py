@@ -10,11 +10,12 @@ from pathlib import Path
 from qdrant_client import QdrantClient
 
 from benchmarks.measure import STAND_IN, measure, points_of, table
-from pipeline.embed import bm25, dense
-from pipeline.store import Point, Query, Where, server_wire
-from pipeline.store.edge import EdgeStore
-from schemas.config import Config
-from schemas.ledger import Mark
+from ragline.pipeline.embed import bm25, embedder
+from ragline.pipeline.store import Point, Query, Where
+from ragline.pipeline.store.edge.store import EdgeStore
+from ragline.pipeline.store.server import wire
+from ragline.schemas.config import Config
+from ragline.schemas.ledger import OwnerMark
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -37,19 +38,19 @@ def row(
 
 def main() -> None:
     config = Config()
-    version = dense.resolve(config.embedding)
+    version = embedder.resolve(config.embedding)
     with tempfile.TemporaryDirectory() as temporary:
         measure([*STAND_IN, "sync", Path(sys.argv[1]).resolve()], folder := Path(temporary))
         points, edge = points_of(folder), EdgeStore(folder / "edge", version)
-        edge.create(Mark("", 0))
+        edge.create(OwnerMark("", 0))
         local = QdrantClient(path=str(folder / "local"))
-        local.create_collection("points", **server_wire.collection(config.qdrant, version.dimension))
+        local.create_collection("points", **wire.collection(config.qdrant, version.dimension))
         figures = {
             "Qdrant Edge": row(points, lambda: edge.upsert(points), edge.search),
             "Local mode": row(
                 points,
-                lambda: [local.upsert("points", batch) for batch in server_wire.batches(points)],
-                lambda queries: local.query_batch_points("points", list(map(server_wire.request, queries))),
+                lambda: [local.upsert("points", batch) for batch in wire.batches(points)],
+                lambda queries: local.query_batch_points("points", list(map(wire.request, queries))),
             ),
         }
         edge.close()

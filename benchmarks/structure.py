@@ -20,12 +20,12 @@ import docx
 from fpdf import FPDF
 
 from benchmarks.measure import table
-from pipeline.chunk import chunk_document
-from pipeline.embed import dense
-from pipeline.index.generations import make_recipe
-from pipeline.parse import parse_document
-from schemas.config import Config
-from schemas.document import Document
+from ragline.pipeline.chunk import chunk_document
+from ragline.pipeline.converge.generations import make_recipe
+from ragline.pipeline.embed import embedder
+from ragline.pipeline.parse import parse_document
+from ragline.schemas.config import Config
+from ragline.schemas.document import Document
 
 ARTICLE = re.compile(r"\s*Điều\s+(\d+)")
 LARGE = ("book-war-and-peace-1225p.txt", "handbook-872p.docx")
@@ -105,7 +105,7 @@ def generate(file: Path, pages: int) -> None:
 def cost(file: Path, warm_up: Path) -> list[object]:
     """Runs in a fresh process. Imports and the tokenizer's loading are not counted."""
     recipe = make_recipe(Config())
-    count = partial(dense.count_tokens, recipe.embedding)
+    count = partial(embedder.count_tokens, recipe.embedding)
     parse(warm_up)
     count(["a " * 20] * 50_001)  # Long documents leave the tokenizer's lookup table; all should start alike.
     Path("/proc/self/clear_refs").write_text("5")  # Linux: start the peak afresh.

@@ -19,7 +19,7 @@ from benchmarks import documents
 from benchmarks.chart import FIGURES, TIMES
 from benchmarks.measure import RAGLINE, ROOT, attempt, chunks_of, measure, opened, table
 from benchmarks.systems import MODEL, PEERS, Systems, faster_dtype, indexed
-from pipeline.ledger import cache, records
+from ragline.pipeline.ledger import cache, records
 
 Figures = dict[str, dict[str, float]]  # By system, then by column.
 COLUMNS = dict.fromkeys(TIMES, "{:.2f} s") | {
@@ -76,7 +76,7 @@ def fidelity(folder: Path, sample: int = 200) -> str:
     every = sorted({chunk.embedded_text for chunk in chunks_of(folder)})
     texts = random.Random(0).sample(every, min(sample, len(every)))
     keys = [cache.text_hash(text) for text in texts]
-    with opened(folder) as base, base.ledger.begin() as db:
+    with opened(folder) as kb, kb.ledger.begin() as db:
         live = records.live_generation(db)
         assert live
         stored = cache.load_vectors(db, live.recipe.embedding.id, keys)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measure import RAGLINE, ROOT, Measured, chunks_of, measure
-from schemas.settings import EmbeddingSettings
+from ragline.schemas.settings import EmbeddingSettings
 
 MODEL = EmbeddingSettings().model
 PEERS = ("LlamaIndex", "CocoIndex", "LangChain")

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import RAGLINE, ROOT, measure, table
-from flows.local import LocalServer
+from ragline.flows.local_server import LocalServer
 
 HEADER = ["First sync", "Seconds", "Against direct"]
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -15,8 +15,8 @@ from pydantic_core import to_jsonable_python
 from typer.main import get_command
 
 from ragline.cli import app
-from schemas.config import Config
-from schemas.payload import INDEXED_FIELDS, Payload
+from ragline.schemas.config import Config
+from ragline.schemas.payload import INDEXED_FIELDS, Payload
 
 DOCS = Path(__file__).parent
 _PART = re.compile(r"(<!-- generated: (\S+) -->\n)(?:(?!<!-- generated:).)*?(<!-- end generated -->)", re.S)

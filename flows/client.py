@@ -17,12 +17,11 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from flows.definitions import FLOWS
-from flows.operation import Report, Request
-from flows.run import PROGRESS, TEMPORARY
-from pipeline.executor import Progress
-from schemas.config import Project
-from schemas.errors import PassingError
+from ragline.flows.flows import FLOWS, PROGRESS, TEMPORARY
+from ragline.pipeline.executor import Progress
+from ragline.pipeline.operations.dispatch import Report, Request
+from ragline.schemas.config import Project
+from ragline.schemas.errors import TransientError
 
 _PATIENCE = 10
 
@@ -53,7 +52,7 @@ def call_flow(
             config = str(project.file) if project.file else None
             state = FLOWS[type(request)](config, str(project.state), request, return_state=True)
         except HTTPError as error:
-            raise PassingError(
+            raise TransientError(
                 f"Lost {describe(api, error)}. What was committed stays. Run the command again."
             ) from error
         finally:
@@ -74,7 +73,7 @@ def _check(api: str) -> None:
         ):
             client.read_flows(limit=1)  # Unlike the health check, this needs the credentials.
     except Exception as error:  # Whatever is at that URL may answer anything.
-        raise PassingError(
+        raise TransientError(
             f"Cannot use {describe(api, error)}. Nothing was changed. "
             "Check the server and its credentials, or set PREFECT_API_URL to nothing to run without it."
         ) from error

@@ -15,8 +15,8 @@ from prefect.context import SettingsContext, get_settings_context
 from prefect.settings import Profile
 from prefect_dask.client import PrefectDaskClient
 
-from flows import worker
-from schemas.errors import PassingError, RaglineError
+from ragline.flows import dask_worker
+from ragline.schemas.errors import RaglineError, TransientError
 
 _CONNECT = 5
 _POLL = 2
@@ -34,7 +34,10 @@ class _WholeSettings(SettingsContext):
 
 class Cluster:
     def __init__(self, address: str, run: UUID, ocr_languages: tuple[str, ...] | None) -> None:
-        self._address, self._terms = address, worker.Terms(run, ocr_languages, worker.traits(ocr_languages))
+        self._address, self._terms = (
+            address,
+            dask_worker.Terms(run, ocr_languages, dask_worker.traits(ocr_languages)),
+        )
         context = get_settings_context()
         self._settings: dict[str, Any] = {"profile": Profile(name="ragline"), "settings": context.settings}
         for name in ("distributed", "distributed.client"):  # They print tracebacks for what is raised too.
@@ -59,7 +62,7 @@ class Cluster:
         *args: object,
         **kwargs: object,
     ) -> Any:
-        call = worker.Call(self._terms, work, *args, **kwargs)
+        call = dask_worker.Call(self._terms, work, *args, **kwargs)
         key, parameters = f"{task.name}-{uuid4().hex}", {"batch": batch, "call": call}
         try:
             with _WholeSettings(**self._settings):
@@ -74,7 +77,7 @@ class Cluster:
         try:
             while True:
                 try:
-                    return cast(worker.Sealed, future.result(_POLL)).open()
+                    return cast(dask_worker.Sealed, future.result(_POLL)).open()
                 except TimeoutError:
                     if future.status == "error":
                         future.result()
@@ -86,14 +89,16 @@ class Cluster:
 
     def close(self) -> None:
         with suppress(RaglineError):
-            self._on_workers(worker.leave)
+            self._on_workers(dask_worker.leave)
         with suppress(OSError):
             self._client.close(_CONNECT)
 
-    def _join(self, terms: worker.Terms) -> list[int]:
+    def _join(self, terms: dask_worker.Terms) -> list[int]:
         self._await_workers(_NO_WORKERS)
         cores = []
-        for address, answer in self._on_workers(worker.join, terms, worker.Sealed(self._settings)).items():
+        for address, answer in self._on_workers(
+            dask_worker.join, terms, dask_worker.Sealed(self._settings)
+        ).items():
             if isinstance(answer, int):
                 cores.append(answer)
             elif isinstance(answer, RaglineError):
@@ -128,11 +133,11 @@ class Cluster:
         except Exception as error:  # A connection that closes meanwhile fails in many ways.
             raise self._lost() from error
 
-    def _lost(self) -> PassingError:
+    def _lost(self) -> TransientError:
         return self._error("has stopped answering", "Check its scheduler")
 
-    def _error(self, what: str, remedy: str) -> PassingError:
-        return PassingError(
+    def _error(self, what: str, remedy: str) -> TransientError:
+        return TransientError(
             f"The Dask cluster at {self._address} {what}. What was committed stays. "
             f"{remedy}, or set RAGLINE_DASK__ADDRESS to nothing to run without it."
         )

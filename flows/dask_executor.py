@@ -1,6 +1,6 @@
 """Runs the tasks that need only their arguments on a Dask cluster, and the others in this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from threading import Lock
@@ -9,13 +9,13 @@ from uuid import UUID
 
 from prefect.runtime import flow_run
 
-from flows.executor import PrefectExecutor, task_for
-from pipeline.executor import Executor, P, T
-from schemas.config import Config
-from schemas.errors import RaglineError
+from ragline.flows.tasks import PrefectExecutor, task_for
+from ragline.pipeline.executor import Executor, P, T
+from ragline.schemas.config import Config
+from ragline.schemas.errors import RaglineError
 
 if TYPE_CHECKING:
-    from flows.cluster import Cluster
+    from ragline.flows.cluster import Cluster
 
 _REMOTE = ("parse", "chunk", "embed")
 
@@ -34,13 +34,15 @@ class DaskExecutor(PrefectExecutor):
             return self._connected().cores
         return super().cores()
 
-    def run(self, stage: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def run(
+        self, stage: str, files: Sequence[str], work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         if stage not in _REMOTE:
-            return super().run(stage, work, *args, **kwargs)
+            return super().run(stage, files, work, *args, **kwargs)
         cluster = self._connected()
         future = cluster.submit(task_for(stage), self._next_batch(stage), work, *args, **kwargs)
         try:
-            result = Executor.run(self, stage, cluster.result, future)
+            result = Executor.run(self, stage, files, cluster.result, future)
         finally:
             future.release()
         self._started.add(future.task_run_id)
@@ -68,7 +70,7 @@ class DaskExecutor(PrefectExecutor):
 
     def _connect(self) -> "Cluster":
         try:
-            from flows.cluster import Cluster
+            from ragline.flows.cluster import Cluster
         except ModuleNotFoundError as error:
             raise RaglineError(
                 f"dask.address is set, but {error.name} is missing. Install Ragline with its extra `dask`."

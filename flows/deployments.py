@@ -9,17 +9,17 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule
 
-from flows import definitions
-from pipeline.config import suggest
-from schemas.config import Project, ScheduleSettings
-from schemas.errors import RaglineError
+from ragline.flows import flows
+from ragline.pipeline.config import suggest
+from ragline.schemas.config import Project, ScheduleSettings
+from ragline.schemas.errors import RaglineError
 
 SERVED = {
-    "sync": definitions.sync,
-    "reconcile": definitions.reconcile,
-    "gc": definitions.gc,
-    "rebuild": definitions.rebuild,
-    "rollback": definitions.rollback,
+    "sync": flows.sync,
+    "reconcile": flows.reconcile,
+    "gc": flows.gc,
+    "rebuild": flows.rebuild,
+    "rollback": flows.rollback,
 }
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from flows.operation import Report
+from ragline.pipeline.operations.dispatch import Report
 
 _MOST_ITEMS = 200
 _MOST_CHARACTERS = 1000

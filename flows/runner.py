@@ -23,10 +23,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_API_REQUEST_TIMEOUT, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Crashed, Pending
 
-from flows.client import connected, describe
-from flows.deployments import deploy, schedules_of
-from schemas.config import Project
-from schemas.errors import PassingError
+from ragline.flows.client import connected, describe
+from ragline.flows.deployments import deploy, schedules_of
+from ragline.schemas.config import Project
+from ragline.schemas.errors import TransientError
 
 _POLL = 2
 _OPEN = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}})
@@ -59,7 +59,7 @@ class Runner:
             try:
                 self._deploy(client)
             except HTTPError as error:
-                raise PassingError(f"Cannot create deployments on {describe(self._api, error)}.") from error
+                raise TransientError(f"Cannot create deployments on {describe(self._api, error)}.") from error
             try:
                 self._loop(client, check_local)
             finally:
@@ -113,7 +113,14 @@ class Runner:
             return
         access = {"PREFECT_API_AUTH_STRING": self._password} if self._password else {}
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "flows.runner_main", self._operations[deployment], str(run.id)],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "ragline.flows.runner_main",
+                self._operations[deployment],
+                str(run.id),
+            ],
             env=os.environ | access | {"PREFECT_API_URL": self._api},
             stdin=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C reaches it once, through `stop`.

@@ -8,7 +8,7 @@ import threading
 import time
 from uuid import UUID
 
-from pipeline.parse import pool
+from ragline.pipeline.parse import sandbox
 
 _GRACE = 10
 
@@ -24,8 +24,8 @@ def _run(operation: str, id: UUID) -> None:
     from prefect import State, get_client
     from prefect.flow_engine import run_flow
 
-    from flows.client import drain
-    from flows.deployments import SERVED
+    from ragline.flows.client import drain
+    from ragline.flows.deployments import SERVED
 
     log = logging.getLogger("ragline")
     log.handlers, log.propagate = [logging.StreamHandler()], False
@@ -52,7 +52,7 @@ def main(operation: str, id: str) -> None:
     except BaseException as error:  # Only its type: an HTTP error's text can hold the API's password.
         print(f"{operation}: run {id} stopped by {type(error).__name__}.", file=sys.stderr)
     finally:
-        pool.close()
+        sandbox.close()
         os._exit(status)  # A thread that is still deep in a document has nothing to save.
 
 

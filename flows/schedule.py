@@ -13,12 +13,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from flows.launch import quieten
-from flows.local import LocalServer
-from flows.settings import configured_api
-from pipeline.base import KnowledgeBase
-from schemas.config import Project
-from schemas.errors import RaglineError
+from ragline.flows.launch import configured_api, quieten
+from ragline.flows.local_server import LocalServer
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.schemas.config import Project
+from ragline.schemas.errors import RaglineError
 
 _log = logging.getLogger("ragline")
 
@@ -30,8 +29,8 @@ def serve_schedules(project: Project, prefect: bool = False) -> None:
     local = None if api else LocalServer(project.state, port)
     if local:
         local.adopt_environment()
-    from flows.deployments import schedules_of  # Prefect reads its environment on import.
-    from flows.runner import Runner
+    from ragline.flows.deployments import schedules_of  # Prefect reads its environment on import.
+    from ragline.flows.runner import Runner
 
     schedules_of(project.config.schedule)
     with KnowledgeBase(project), ExitStack() as stack:

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from schemas.config import Config, Project, SourceSettings
-from schemas.errors import RaglineError
-from schemas.urls import source_type
+from ragline.schemas.config import Config, Project, SourceSettings
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.urls import source_type
 
 FILE_NAME = "ragline.toml"
 STATE_NAME = ".ragline"

@@ -1,10 +1,10 @@
 """How an operation's stages are run and watched. The stages themselves know nothing of this."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
-from pipeline.embed import machine
+from ragline.pipeline.system import machine
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,8 +19,10 @@ class Executor:
         """The cores of each process that parses, chunks and embeds. They decide how much is under way."""
         return [machine.cores()]
 
-    def run(self, stage: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs one stage on one batch. Every stage is safe to repeat."""
+    def run(
+        self, stage: str, files: Sequence[str], work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs one stage on one batch, which is safe to repeat. `files` names the batch, for logs."""
         started = time.perf_counter()
         try:
             return work(*args, **kwargs)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
-from schemas.base import Frozen, digest
+from ragline.schemas.base import Frozen, digest
 
 DEFAULT_TENANT = "default"
 EVERYONE = "*"

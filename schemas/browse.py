@@ -5,10 +5,10 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from schemas.base import Frozen
-from schemas.chunk import Cut
-from schemas.ledger import Placement, Row
-from schemas.reports import AuditEntry
+from ragline.schemas.base import Frozen
+from ragline.schemas.document import ChunkedDocument
+from ragline.schemas.ledger import DocumentRow, Placement
+from ragline.schemas.reports import AuditEntry
 
 _Text = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
 
@@ -33,7 +33,7 @@ class DocumentQuery(Frozen):
 
 @dataclass(frozen=True, slots=True)
 class DocumentPage:
-    rows: list[Row]
+    rows: list[DocumentRow]
     chunks: dict[str, int]  # In the live generation, by document id.
     total: int
     page: int
@@ -42,10 +42,10 @@ class DocumentPage:
 
 @dataclass(frozen=True, slots=True)
 class StoredDocument:
-    row: Row
+    row: DocumentRow
     audit: list[AuditEntry]
     placement: Placement
-    cut: Cut | None  # None: the generation holds no text of it that search could show.
+    cut: ChunkedDocument | None  # None: the generation holds no text of it that search could show.
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,10 +15,16 @@ from pydantic import (
     model_validator,
 )
 
-from schemas.access import DEFAULT_TENANT, OPEN, Acl, Metadata, Name
-from schemas.base import Frozen
-from schemas.settings import ChunkingSettings, EmbeddingSettings, Parser, ParsingSettings, SearchSettings
-from schemas.urls import public_url, source_type, split_login
+from ragline.schemas.access import DEFAULT_TENANT, OPEN, Acl, Metadata, Name
+from ragline.schemas.base import Frozen
+from ragline.schemas.settings import (
+    ChunkingSettings,
+    EmbeddingSettings,
+    Parser,
+    ParsingSettings,
+    SearchSettings,
+)
+from ragline.schemas.urls import public_url, source_type, split_login
 
 
 def _glob(pattern: str) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from schemas.base import Frozen
+from ragline.schemas.base import Frozen
 
 
 class Block(Frozen):
@@ -40,3 +40,26 @@ class Document(Frozen):
     @property
     def markdown(self) -> str:
         return "\n\n".join(block.markdown for block in self.blocks)
+
+
+class Chunk(Frozen):
+    """A child chunk. `tokens` counts `embedded_text`; `parent` is a position in `Chunks.parents`."""
+
+    text: str
+    embedded_text: str
+    tokens: int
+    section: tuple[str, ...]
+    page: int | None
+    parent: int
+
+
+class Chunks(Frozen):
+    children: tuple[Chunk, ...] = ()
+    parents: tuple[str, ...] = ()
+
+
+class ChunkedDocument(Frozen):
+    """All of a document that its points need. `head` is the document without its blocks."""
+
+    head: Document
+    chunks: Chunks

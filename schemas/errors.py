@@ -5,7 +5,7 @@ class RaglineError(Exception):
     """The command cannot run. The message says what failed, what state remains and what to do next."""
 
 
-class PassingError(RaglineError):
+class TransientError(RaglineError):
     """A store or service is out of reach for now. The same step may work if it is tried again."""
 
 
@@ -13,18 +13,18 @@ class QueueFull(RaglineError):
     """Nothing was accepted. The sender should try again later."""
 
 
-class Unopenable(RaglineError):
+class CollectionLost(RaglineError):
     """A collection is gone or damaged. The ledger can restore it."""
 
 
 class DocumentError(Exception):
     """One document failed. A passing failure is tried again by the next sync; others wait for a change."""
 
-    def __init__(self, stage: str, reason: str, passing: bool = False) -> None:
-        super().__init__(stage, reason, passing)
+    def __init__(self, stage: str, reason: str, retryable: bool = False) -> None:
+        super().__init__(stage, reason, retryable)
         self.stage = stage
         self.reason = reason.replace("\0", " ").encode(errors="replace").decode()  # It may quote the file.
-        self.passing = passing
+        self.retryable = retryable
 
     def __str__(self) -> str:
         return self.reason

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from schemas.access import DEFAULT_TENANT, Acl, Name, Reader
-from schemas.base import Frozen
+from ragline.schemas.access import DEFAULT_TENANT, Acl, Name, Reader
+from ragline.schemas.base import Frozen
 
 
 def normal_path(path: str) -> str:

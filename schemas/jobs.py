@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from schemas.base import Frozen
+from ragline.schemas.base import Frozen
 
 _MAX_PATH = 2048
 

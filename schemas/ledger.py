@@ -5,12 +5,12 @@ import uuid
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from schemas.access import Hold, Labels, OwnList
-from schemas.base import digest
-from schemas.config import SourceSettings
-from schemas.errors import DocumentError
-from schemas.recipe import Recipe
-from schemas.settings import Parser
+from ragline.schemas.access import Hold, Labels, OwnList
+from ragline.schemas.base import digest
+from ragline.schemas.config import SourceSettings
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.recipe import Recipe
+from ragline.schemas.settings import Parser
 
 PURGED = "purged"
 GenerationState = Literal["building", "live", "retained", "dropped"]
@@ -27,7 +27,7 @@ def failure_key(reason: str | None, attempt: str | None) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class DocumentRow:
     """A document. `state` is how the last try ended; a failed one may still have a good version."""
 
     id: str
@@ -37,8 +37,8 @@ class Row:
     state: State = "deleted"
     stage: str | None = None
     reason: str | None = None
-    passing: bool = False  # Of a failure.
-    stamp: str | None = None  # The listing and rules that need no new look. None: look again.
+    retryable: bool = False  # Of a failure.
+    listing_key: str | None = None  # The listing and rules that need no new look. None: look again.
     attempt: str | None = None  # The bytes and settings that failed or were skipped.
     sidecar: str | None = None
     size: int = 0
@@ -58,41 +58,41 @@ class Row:
     updated_at: float = 0.0
 
     @classmethod
-    def new(cls, source: str, path: str) -> "Row":
+    def new(cls, source: str, path: str) -> "DocumentRow":
         return cls(document_id(source, path), source, path)
 
     @property
-    def basis(self) -> str | None:
+    def points_key(self) -> str | None:
         """Changes whenever the document's points must."""
         return digest(self.parse_key, self.version, self.labels) if self.labels else None
 
-    def deleted(self) -> "Row":
-        row = replace(self._withdrawn(), state="deleted", reason=None, stamp=None, attempt=None)
+    def deleted(self) -> "DocumentRow":
+        row = replace(self._withdrawn(), state="deleted", reason=None, listing_key=None, attempt=None)
         return replace(row, own_list=None, hold=None, acknowledged=None)
 
-    def skipped(self, reason: str) -> "Row":
+    def skipped(self, reason: str) -> "DocumentRow":
         return replace(self._withdrawn(), state="skipped", reason=reason)
 
-    def purged(self) -> "Row":
+    def purged(self) -> "DocumentRow":
         """Keeps nothing but the name."""
-        return replace(Row(self.id, self.source, self.path), sidecar=self.sidecar).skipped(PURGED)
+        return replace(DocumentRow(self.id, self.source, self.path), sidecar=self.sidecar).skipped(PURGED)
 
-    def narrowed(self, labels: Labels) -> "Row":
+    def narrowed(self, labels: Labels) -> "DocumentRow":
         return replace(self, labels=self.labels.narrowed(labels)) if self.labels else self
 
-    def failed(self, error: DocumentError, labels: Labels) -> "Row":
+    def failed(self, error: DocumentError, labels: Labels) -> "DocumentRow":
         row = replace(self.narrowed(labels), state="failed", stage=error.stage, reason=error.reason)
         return (
-            replace(row, passing=True, stamp=None, attempt=None)
-            if error.passing
-            else replace(row, passing=False)
+            replace(row, retryable=True, listing_key=None, attempt=None)
+            if error.retryable
+            else replace(row, retryable=False)
         )
 
-    def retagged(self, labels: Labels) -> "Row":
+    def retagged(self, labels: Labels) -> "DocumentRow":
         row = replace(self, state="indexed", stage=None, reason=None, attempt=None, acknowledged=None)
         return replace(row, labels=labels)
 
-    def indexed(self, labels: Labels, text_hash: str) -> "Row":
+    def indexed(self, labels: Labels, text_hash: str) -> "DocumentRow":
         now = time.time()
         new_text = text_hash != self.text_hash
         return replace(
@@ -103,7 +103,7 @@ class Row:
             updated_at=now if new_text or not self.labels else self.updated_at,
         )
 
-    def _withdrawn(self) -> "Row":
+    def _withdrawn(self) -> "DocumentRow":
         return replace(
             self, labels=None, stage=None, updated_at=time.time() if self.labels else self.updated_at
         )
@@ -112,7 +112,7 @@ class Row:
 Action = Literal["added", "updated", "retagged", "deleted", "failed", "skipped"]
 
 
-def action_between(before: Row, after: Row) -> Action | None:
+def action_between(before: DocumentRow, after: DocumentRow) -> Action | None:
     """What a commit means to a person, if anything."""
     if before.labels and not after.labels:
         return "deleted"
@@ -125,7 +125,7 @@ def action_between(before: Row, after: Row) -> Action | None:
     return "retagged" if after.labels != before.labels else None
 
 
-def placement_digest(row: Row, chunks_hash: str) -> str:
+def placement_digest(row: DocumentRow, chunks_hash: str) -> str:
     """The id of the document's first point."""
     return first_point(str(uuid.UUID(digest(row.source, row.path, chunks_hash))))
 
@@ -148,13 +148,13 @@ class Placement:
     """What a generation holds of one document."""
 
     document_id: str
-    basis: str | None = None
+    points_key: str | None = None
     version: int = 0
     parse_key: str | None = None
-    cut_key: str | None = None
+    chunks_key: str | None = None
     digest: str | None = None  # Of source, path and chunks. The point ids derive from it.
     points: int = 0
-    seals: bytes = b""  # A short digest of each point, for reconcile.
+    checksums: bytes = b""  # A short digest of each point, for reconcile.
     intended: dict[str, int] = field(
         default_factory=dict
     )  # Digest and count of all that may be in the store.
@@ -163,14 +163,14 @@ class Placement:
     # These are set if the generation could not take the document, which is then "left out".
     stage: str | None = None
     reason: str | None = None
-    passing: bool = False
+    retryable: bool = False
     acknowledged: bool = False
 
-    def shown_on(self, row: Row) -> Row:
+    def shown_on(self, row: DocumentRow) -> DocumentRow:
         """The row as a person sees it, where a document that is left out has failed. Do not commit it."""
         if self.reason is None or row.state != "indexed" or row.version != self.version:
             return row
-        return replace(row, state="failed", stage=self.stage, reason=self.reason, passing=self.passing)
+        return replace(row, state="failed", stage=self.stage, reason=self.reason, retryable=self.retryable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +200,7 @@ class RuleState(NamedTuple):
     acknowledged: bool = False  # A person has accepted that.
 
 
-class Mark(NamedTuple):
+class OwnerMark(NamedTuple):
     """A ledger's id, and how many times it has written to Qdrant."""
 
     ledger: str

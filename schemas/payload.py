@@ -5,8 +5,8 @@ from datetime import datetime
 
 from pydantic import Field, JsonValue
 
-from schemas.access import Metadata, normal_name
-from schemas.base import Frozen
+from ragline.schemas.access import Metadata, normal_name
+from ragline.schemas.base import Frozen
 
 DENSE = "dense"
 BM25 = "bm25"

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from schemas.base import Frozen, digest
-from schemas.settings import ChunkingSettings
+from ragline.schemas.base import Frozen, digest
+from ragline.schemas.settings import ChunkingSettings
 
 Parameters = tuple[tuple[str, str | int], ...]
 AS_FLOATS: Parameters = (("encoding_format", "float"),)

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from schemas.base import Frozen
-from schemas.chunk import Chunk
-from schemas.config import Glob
-from schemas.jobs import Job
+from ragline.schemas.base import Frozen
+from ragline.schemas.config import Glob
+from ragline.schemas.document import Chunk
+from ragline.schemas.jobs import Job
 
 
 class Tally(BaseModel):
@@ -58,7 +58,7 @@ class Failure(Frozen):
     path: str
     stage: str
     reason: str
-    passing: bool = Field(False, description="The next sync tries it again.")
+    retryable: bool = Field(False, description="The next sync tries it again.")
     acknowledged: bool = Field(False, description="A person has accepted it until the file changes.")
 
 

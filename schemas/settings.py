@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from schemas.base import Frozen
+from ragline.schemas.base import Frozen
 
 Parser = Literal["auto", "unstructured"]
 

@@ -2,8 +2,9 @@
 
 from pydantic import Field
 
-from schemas.base import Frozen
-from schemas.reports import ChunkCounts, Failure, Remark, Report, RulesRequest
+from ragline.schemas.base import Frozen
+from ragline.schemas.reports import ChunkCounts, Failure, Remark, Report, RulesRequest
+from ragline.schemas.settings import ChunkingSettings
 
 
 class ReconcileRequest(RulesRequest):
@@ -37,6 +38,8 @@ class ReconcileReport(Report):
 class RebuildRequest(RulesRequest):
     swap: bool = True
     force: bool = False
+    chunking: ChunkingSettings | None = Field(None, description="The keys that it sets replace the config's.")
+    model: str | None = Field(None, min_length=1, description="Replaces the config's embedding.model.")
 
 
 class PromoteRequest(RulesRequest):

@@ -18,16 +18,16 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from pipeline.base import KnowledgeBase
-from pipeline.config import load_project
-from pipeline.embed import dense
-from pipeline.index.generations import require_live
-from pipeline.store import scroll
-from pipeline.store.edge import EdgeStore
-from pipeline.store.server import ServerStore
 from ragline.cli import app
-from schemas.errors import RaglineError
-from schemas.recipe import EmbeddingVersion
+from ragline.pipeline.config import load_project
+from ragline.pipeline.converge.generations import require_live
+from ragline.pipeline.embed import embedder
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.store import scroll
+from ragline.pipeline.store.edge.store import EdgeStore
+from ragline.pipeline.store.server.store import ServerStore
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.recipe import EmbeddingVersion
 
 ROOT = Path(__file__).parent.parent
 QDRANT_URL = os.environ.get("RAGLINE_TEST_QDRANT_URL")  # A real server, which tests may fill and empty.
@@ -57,9 +57,9 @@ class FakeModel:
         self.before_embedding = lambda texts: None
 
     def install(self, setattr=setattr):
-        setattr(dense, "resolve", self.resolve)
-        setattr(dense, "count_tokens", lambda version, texts: [len(text.split()) for text in texts])
-        setattr(dense, "load", lambda version, settings: _FakeEmbedder(self, version))
+        setattr(embedder, "resolve", self.resolve)
+        setattr(embedder, "count_tokens", lambda version, texts: [len(text.split()) for text in texts])
+        setattr(embedder, "load", lambda version, settings: _FakeEmbedder(self, version))
         return self
 
     def resolve(self, settings, known=()):
@@ -140,8 +140,8 @@ class Home:
 
     @contextmanager
     def store(self):
-        with self.open() as base:
-            yield base.store(require_live(base))
+        with self.open() as kb:
+            yield kb.store(require_live(kb))
 
     def points(self):
         with self.store() as store:

@@ -8,8 +8,8 @@ from tests.kit import ROOT
 WITHOUT_EXTRAS = """
 import importlib, pathlib, sys
 sys.modules |= dict.fromkeys("dask distributed prefect_dask psycopg s3fs botocore unstructured".split())
-for package in "ragline", "flows", "pipeline", "schemas":
-    for file in sorted(pathlib.Path(package).rglob("*.py")):
+for folder in "ragline", "ragline/flows", "ragline/pipeline", "ragline/schemas":
+    for file in sorted(pathlib.Path(folder).rglob("*.py")):
         if not {"migrations", "embed"} & set(file.parts):
             try:
                 importlib.import_module(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
@@ -20,4 +20,4 @@ for package in "ragline", "flows", "pipeline", "schemas":
 
 def test_only_the_cluster_needs_an_extra_to_import():
     found = subprocess.check_output([sys.executable, "-c", WITHOUT_EXTRAS], cwd=ROOT, text=True)
-    assert found.split() == ["flows/cluster.py", "flows/worker.py"]
+    assert found.split() == ["ragline/flows/cluster.py", "ragline/flows/dask_worker.py"]

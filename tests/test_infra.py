@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pipeline.base import KnowledgeBase
-from pipeline.config import load_project
-from pipeline.ledger import runs
-from ragline.server import metrics
-from schemas.config import Config, Project
+from ragline.http import metrics
+from ragline.pipeline.config import load_project
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import runs
+from ragline.schemas.config import Config, Project
 
 INFRA = Path(__file__).parents[1] / "infra"
 COMPOSE = (INFRA / "compose.yaml").read_text()
@@ -63,11 +63,11 @@ def test_the_dask_profile_is_closed_and_shares_no_disk() -> None:
 
 
 def test_the_alerts_name_real_metrics(tmp_path: Path) -> None:
-    with KnowledgeBase(Project(config=Config(), file=None, state=tmp_path)) as base:
-        with base.ledger.begin() as db:
+    with KnowledgeBase(Project(config=Config(), file=None, state=tmp_path)) as kb:
+        with kb.ledger.begin() as db:
             for operation in ("sync", "reconcile"):
                 runs.save(db, None, operation, 0, "done", {})
-        served = set(re.findall(r"^ragline_\w+", metrics.render(base).decode(), re.MULTILINE))
+        served = set(re.findall(r"^ragline_\w+", metrics.render(kb).decode(), re.MULTILINE))
     (group,) = yaml.safe_load((INFRA / "alerts.yml").read_text())["groups"]
     named = {name for rule in group["rules"] for name in re.findall(r"ragline_\w+", rule["expr"])}
     assert named and named <= served

@@ -4,7 +4,7 @@ import ctypes
 import os
 from pathlib import Path
 
-from pipeline import parse
+from ragline.pipeline import parse
 
 real = parse.parse_document
 

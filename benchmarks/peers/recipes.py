@@ -9,8 +9,8 @@ from langchain_text_splitters import RecursiveCharacterTextSplitter
 from pypdf import PdfReader
 from rank_bm25 import BM25Okapi
 
-from pipeline.embed.dense import Embedder
-from schemas.search import Hit
+from ragline.pipeline.embed.embedder import Embedder
+from ragline.schemas.search import Hit
 
 _K = 60  # EnsembleRetriever's default.
 _CANDIDATES = 50

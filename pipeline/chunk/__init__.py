@@ -3,15 +3,14 @@
 import re
 from itertools import takewhile
 
-from pipeline.chunk.children import Child, confirm, propose
-from pipeline.chunk.outline import by_section, outline
-from pipeline.chunk.parents import group_parents, page_parents
-from pipeline.chunk.recursive import fill
-from pipeline.chunk.tokens import Count
-from schemas.chunk import Chunk, Chunks
-from schemas.document import Document
-from schemas.errors import DocumentError
-from schemas.settings import ChunkingSettings
+from ragline.pipeline.chunk.children import Child, confirm, propose
+from ragline.pipeline.chunk.outline import by_section, outline
+from ragline.pipeline.chunk.parents import group_parents, page_parents
+from ragline.pipeline.chunk.recursive import fill
+from ragline.pipeline.chunk.token_counts import Count
+from ragline.schemas.document import Chunk, Chunks, Document
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import ChunkingSettings
 
 # Part of the recipe: raise it with any change that moves a boundary or alters a text.
 VERSION: int = 2

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from pipeline.chunk.context import embedded_text
-from pipeline.chunk.frames import keep_apart, measure
-from pipeline.chunk.pack import Gap, pack
-from pipeline.chunk.spans import Part, Span, refine, render, span
-from pipeline.chunk.tokens import Count, count_all
-from schemas.errors import DocumentError
+from ragline.pipeline.chunk.context import embedded_text
+from ragline.pipeline.chunk.pack import Gap, pack
+from ragline.pipeline.chunk.spans import Part, Span, refine, render, span
+from ragline.pipeline.chunk.tables import keep_apart, measure
+from ragline.pipeline.chunk.token_counts import Count, count_all
+from ragline.schemas.errors import DocumentError
 
 
 class Child(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pipeline.chunk.tokens import Count, count_all
+from ragline.pipeline.chunk.token_counts import Count, count_all
 
 Path = tuple[str, ...]
 

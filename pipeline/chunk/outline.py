@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from pipeline.chunk.context import contexts
-from pipeline.chunk.pack import Gap
-from pipeline.chunk.spans import Part
-from pipeline.chunk.tokens import Count, estimate
-from pipeline.chunk.wide import narrowed
-from schemas.document import Document
+from ragline.pipeline.chunk.context import contexts
+from ragline.pipeline.chunk.pack import Gap
+from ragline.pipeline.chunk.spans import Part
+from ragline.pipeline.chunk.tables import narrowed
+from ragline.pipeline.chunk.token_counts import Count, estimate
+from ragline.schemas.document import Document
 
 
 def outline(document: Document, limit: int, count: Count) -> list[list[Part]]:

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from pipeline.chunk.children import Child
-from pipeline.chunk.pack import Gap, Seam, pack
-from pipeline.chunk.spans import render
-from pipeline.chunk.tokens import Count, count_all
+from ragline.pipeline.chunk.children import Child
+from ragline.pipeline.chunk.pack import Gap, Seam, pack
+from ragline.pipeline.chunk.spans import render
+from ragline.pipeline.chunk.token_counts import Count, count_all
 
 # More than joining two children adds: a blank line, and a changed token or two at the joint.
 _JOINT = 4

@@ -2,10 +2,10 @@
 
 from itertools import accumulate, groupby
 
-from pipeline.chunk.children import propose
-from pipeline.chunk.pack import Gap
-from pipeline.chunk.spans import Part, Span, span
-from pipeline.chunk.tokens import Count, estimate
+from ragline.pipeline.chunk.children import propose
+from ragline.pipeline.chunk.pack import Gap
+from ragline.pipeline.chunk.spans import Part, Span, span
+from ragline.pipeline.chunk.token_counts import Count, estimate
 
 _SEPARATORS = [r"\n\n", r"\n", r"[.!?] |[。！？]", " "]
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from pipeline.chunk.context import Path
-from pipeline.chunk.pack import Gap, Seam
-from pipeline.chunk.tokens import estimate
+from ragline.pipeline.chunk.context import Path
+from ragline.pipeline.chunk.pack import Gap, Seam
+from ragline.pipeline.chunk.token_counts import estimate
 
 
 @dataclass(eq=False, slots=True)

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from pipeline.clean.contents import remove_contents
-from pipeline.clean.hyphens import mend_hyphens
-from schemas.document import Block
+from ragline.pipeline.clean.contents import remove_contents
+from ragline.pipeline.clean.hyphens import mend_hyphens
+from ragline.schemas.document import Block
 
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
 _SEPARATORS = re.compile("[\v\f\x1c-\x1f\x85\xa0\u2028\u2029]")

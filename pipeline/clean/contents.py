@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from schemas.document import Block
+from ragline.schemas.document import Block
 
 TITLE = re.compile(
     r"\W*((table of )?contents?|list of (figures|tables)|mục lục|inhalt(sverzeichnis)?|sommaire"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from schemas.document import Block
+from ragline.schemas.document import Block
 
 _BREAK = re.compile(r"\b(\w+)([-‐\xad])\n(?=(\w*))")
 _ANY_BREAK = re.compile(r"[-‐\xad]\n")

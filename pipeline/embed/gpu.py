@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.embed import check, tokens, vectors
-from pipeline.embed.reference import ReferenceEmbedder
-from pipeline.embed.vectors import Vectors
-from schemas.recipe import EmbeddingVersion
+from ragline.pipeline.embed import check, vectors
+from ragline.pipeline.embed.tokenizer import load_tokenizer
+from ragline.pipeline.embed.torch import ReferenceEmbedder
+from ragline.pipeline.embed.vectors import Vectors
+from ragline.schemas.recipe import EmbeddingVersion
 
 _BATCH_TOKENS = 16_384
 _STEP = 64
@@ -37,7 +38,7 @@ class HalfEmbedder:
     def __init__(self, version: EmbeddingVersion, original: ReferenceEmbedder) -> None:
         self._version, self._original = version, original
         self._model = copy.deepcopy(original.model).half()
-        self._tokenizer = tokens.load(version.model, version.revision)
+        self._tokenizer = load_tokenizer(version.model, version.revision)
         self._longest = vectors.window(version) + len(self._tokenizer.before + self._tokenizer.after)
         self._lock = threading.Lock()  # Other threads tokenise meanwhile.
 

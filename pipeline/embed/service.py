@@ -1,17 +1,35 @@
 """Embeds through an OpenAI-compatible service."""
 
+import base64
+import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from pipeline.embed import client, tokens
-from pipeline.embed.fingerprint import PROBES, agreement
-from pipeline.embed.vectors import LONGEST_QUERY, Vectors, encodable
-from schemas.errors import DocumentError, RaglineError
-from schemas.recipe import EmbeddingVersion, Service
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import model_files, service_client
+from ragline.pipeline.embed.tokenizer import count_with, load_tokenizer, prompt_overhead
+from ragline.pipeline.embed.vectors import LONGEST_QUERY, Vectors, encodable
+from ragline.pipeline.embed.version import read_prompts, read_window
+from ragline.schemas.base import digest
+from ragline.schemas.errors import DocumentError, RaglineError
+from ragline.schemas.recipe import AS_FLOATS, EmbeddingVersion, Parameters, Service
+from ragline.schemas.settings import EmbeddingSettings
+
+# Every ledger holds vectors of exactly these texts, so they can never change.
+PROBES = ("Renew the certificate after error E1027.", "Nhân viên được nghỉ phép 15 ngày.")
+
+
+def pack(vectors: Vectors) -> str:
+    return base64.b64encode(vectors.astype("<f2").tobytes()).decode()
+
+
+def agreement(packed: str, vectors: Vectors) -> float:
+    """The lowest cosine between a probe's stored vector and its new one. Services are not bit-exact."""
+    stored = np.frombuffer(base64.b64decode(packed), "<f2").reshape(len(PROBES), -1)
+    return float((stored * vectors).sum(axis=1).min()) if stored.shape == vectors.shape else 0.0
 
 
 @dataclass
@@ -44,7 +62,7 @@ class ServiceEmbedder:
         return list(self._batches(texts, self._count(texts)))
 
     def _count(self, texts: Sequence[str]) -> list[int]:
-        return tokens.count(self.service.tokenizer, texts)
+        return count_with(self.service.tokenizer, texts)
 
     def _batches(self, texts: Sequence[str], counts: Sequence[int]) -> Iterator[list[str]]:
         prompt, *probes = self._count([self.version.document_prompt, *PROBES])
@@ -68,11 +86,11 @@ class ServiceEmbedder:
         for last_try in (False, True) if len(texts) == 1 else (False,):
             try:
                 return self._embed(texts, "documents", last_try)
-            except client.Rejected as error:
+            except service_client.Rejected as error:
                 rejected = error
             self._embed(PROBES[:1], "probes")  # This raises if the service or the settings are at fault.
         reason = f"the embedding service refused a chunk: it {rejected.cause}"
-        raise DocumentError("embed", reason, rejected.passing)
+        raise DocumentError("embed", reason, rejected.retryable)
 
     def _embed(
         self, texts: Sequence[str], kind: Literal["documents", "query", "probes"], last_try: bool = False
@@ -80,7 +98,7 @@ class ServiceEmbedder:
         """The probes go in every request, so they are answered by the same model as the texts."""
         model, url = self.version.model, self.service.url
         body = {"model": model, **dict(self.service.parameters)}
-        vectors = client.request(url, body, [*texts, *PROBES], self.settings, kind, last_try)
+        vectors = service_client.request(url, body, [*texts, *PROBES], self.settings, kind, last_try)
         if (cosine := agreement(self.service.probes, vectors[len(texts) :])) < self.settings.probe_cosine:
             sign = f"its probes agree to {cosine:.3f}"
             if vectors.shape[1] != self.version.dimension:
@@ -91,3 +109,87 @@ class ServiceEmbedder:
                 "Serve the old model again, or move to the new one: ragline rebuild"
             )
         return vectors[: len(texts)]
+
+
+_WINDOW = 512
+
+
+def resolve(settings: EmbeddingSettings, url: str, known: Sequence[EmbeddingVersion]) -> EmbeddingVersion:
+    """A model whose probes agree with a known version's keeps that revision, also at another URL."""
+    parameters, vectors = _probe(settings, url)
+    probes = pack(vectors)
+    alike = [
+        (cosine, it.revision, it.service.probes)
+        for it in known
+        if it.service and it.model == settings.model
+        if (cosine := agreement(it.service.probes, vectors)) >= settings.probe_cosine
+    ]
+    _, revision, probes = max(alike, default=(1.0, digest(probes), probes))
+    tokenizer = _pin(settings.tokenizer, None) if settings.tokenizer else _own_tokenizer(settings)
+    folder = model_files.description(*tokenizer) if tokenizer else None
+    prompts = read_prompts(settings, None if settings.tokenizer else folder)
+    window = settings.max_tokens or (read_window(folder) if folder else None) or _WINDOW
+    if tokenizer:
+        room = window - prompt_overhead(load_tokenizer(*tokenizer), *prompts)
+    else:  # The estimate may be low, and some services cut a long text without a word.
+        room = window // 2 - max(count_with(None, prompts))
+    if room < 16:
+        raise RaglineError(f"The prompts fill the window of {window} tokens. Check embedding.max_tokens.")
+    return EmbeddingVersion(
+        model=settings.model,
+        revision=revision,
+        query_prompt=prompts[0],
+        document_prompt=prompts[1],
+        dimension=vectors.shape[1],
+        max_tokens=room,
+        service=Service(url=url, tokenizer=tokenizer, probes=probes, parameters=parameters),
+    )
+
+
+def _probe(settings: EmbeddingSettings, url: str) -> tuple[Parameters, Vectors]:
+    """Finds the request parameters that this service accepts. Returns them with the probes' vectors.
+
+    Voyage refuses `encoding_format: float`, which some gateways require, and it has its own name for
+    `dimensions`.
+    """
+    size, errors = settings.dimensions, list[RaglineError]()
+    sizes: list[Parameters] = [(("dimensions", size),), (("output_dimension", size),)] if size else [()]
+    for parameters in [*sizes, *(AS_FLOATS + named for named in sizes)]:
+        body = {"model": settings.model, **dict(parameters)}
+        try:
+            vectors = service_client.request(url, body, PROBES, settings, "probes")
+        except service_client.Rejected as error:
+            errors.append(error)
+            continue
+        if size in (None, vectors.shape[1]):
+            return parameters, vectors
+        errors.append(
+            RaglineError(
+                f"The embedding service {url} gave {vectors.shape[1]} dimensions when asked for {size}.\n"
+                "Remove embedding.dimensions, or choose a model that can shorten its vectors."
+            )
+        )
+    raise errors[0]
+
+
+def _own_tokenizer(settings: EmbeddingSettings) -> tuple[str, str] | None:
+    """Only a name that could be the hub's is looked up there."""
+    if not (model_files.is_folder(settings.model) or re.fullmatch(r"[\w.-]+/[\w.-]+", settings.model)):
+        return None
+    try:
+        return _pin(settings.model, settings.revision)
+    except RaglineError:
+        logging.getLogger("ragline").warning(
+            "Found no tokenizer for %s, so tokens are estimated. To count them, set embedding.tokenizer.",
+            settings.model,
+        )
+        return None
+
+
+def _pin(model: str, revision: str | None) -> tuple[str, str]:
+    revision = model_files.pin(model, revision)
+    if not (
+        model_files.modules(model_files.description(model, revision))[0]["folder"] / "tokenizer.json"
+    ).exists():
+        raise RaglineError(f"{model} has no tokenizer.json. Check embedding.tokenizer.")
+    return model, revision

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.embed import tokens
-from schemas.errors import DocumentError, RaglineError
-from schemas.recipe import EmbeddingVersion
+from ragline.pipeline.embed.tokenizer import load_tokenizer
+from ragline.schemas.errors import DocumentError, RaglineError
+from ragline.schemas.recipe import EmbeddingVersion
 
 Vectors = NDArray[np.float32]
 
@@ -17,7 +17,7 @@ LONGEST_QUERY = 512
 
 def window(version: EmbeddingVersion) -> int:
     """The most tokens that the model reads, with the prompt and without special tokens."""
-    tokenizer = tokens.load(version.model, version.revision)
+    tokenizer = load_tokenizer(version.model, version.revision)
     return version.max_tokens + max(
         map(len, tokenizer.encode([version.query_prompt, version.document_prompt]))
     )
@@ -25,7 +25,7 @@ def window(version: EmbeddingVersion) -> int:
 
 def document_ids(version: EmbeddingVersion, texts: Sequence[str]) -> list[list[int]]:
     """Each text's tokens after the prompt's. A text that does not fit is refused."""
-    encoded = tokens.load(version.model, version.revision).encode(
+    encoded = load_tokenizer(version.model, version.revision).encode(
         [version.document_prompt + t for t in texts]
     )
     longest, limit = max(map(len, encoded), default=0), window(version)

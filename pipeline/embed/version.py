@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.embed import cache, files, tokens
-from schemas.base import digest
-from schemas.errors import RaglineError
-from schemas.recipe import EmbeddingVersion
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import cache, model_files
+from ragline.pipeline.embed.tokenizer import load_tokenizer, prompt_overhead
+from ragline.schemas.base import digest
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.recipe import EmbeddingVersion
+from ragline.schemas.settings import EmbeddingSettings
 
 _UNLIMITED = 1_000_000
 
@@ -16,10 +17,10 @@ _UNLIMITED = 1_000_000
 def resolve(settings: EmbeddingSettings, known: Sequence[EmbeddingVersion] = ()) -> EmbeddingVersion:
     """Pin the model that `settings` names. One that runs here downloads only what is not cached."""
     if settings.url:
-        from pipeline.embed import served
+        from ragline.pipeline.embed import service
 
-        return served.resolve(settings, settings.url, known)
-    revision = files.pin(settings.model, settings.revision)
+        return service.resolve(settings, settings.url, known)
+    revision = model_files.pin(settings.model, settings.revision)
     if settings.query_prompt or settings.document_prompt:
         _check_takes_prompts(settings.model, revision)
     return cache.remember(
@@ -31,8 +32,10 @@ def resolve(settings: EmbeddingSettings, known: Sequence[EmbeddingVersion] = ())
 
 def _check_takes_prompts(model: str, revision: str) -> None:
     """sentence-transformers counts the CLS token as part of the prompt, and may leave it out with it."""
-    for module in files.modules(files.description(model, revision)):
-        config = files.read_json(module["folder"] / "config.json") if module["kind"] == "Pooling" else {}
+    for module in model_files.modules(model_files.description(model, revision)):
+        config = (
+            model_files.read_json(module["folder"] / "config.json") if module["kind"] == "Pooling" else {}
+        )
         if "cls" in _pooling_modes(config) and not config.get("include_prompt", True):
             raise RaglineError(
                 f"{model} takes no prompt: it pools the CLS token and has include_prompt off, so the first "
@@ -49,24 +52,24 @@ def _pooling_modes(config: dict[str, Any]) -> list[str]:
 
 
 def _describe(settings: EmbeddingSettings, revision: str) -> EmbeddingVersion:
-    folder = files.description(settings.model, revision)
-    config = files.read_json(folder / "config_sentence_transformers.json")
+    folder = model_files.description(settings.model, revision)
+    config = model_files.read_json(folder / "config_sentence_transformers.json")
     query, document = read_prompts(settings, folder)
     dimension, window = _read_shape(folder) or _ask_shape(settings.model, revision)
-    tokenizer = tokens.load(settings.model, revision)
+    tokenizer = load_tokenizer(settings.model, revision)
     return EmbeddingVersion(
         model=settings.model,
         revision=revision,
         query_prompt=query,
         document_prompt=document,
         dimension=min(dimension, config.get("truncate_dim") or dimension),
-        max_tokens=window - tokens.overhead(tokenizer, query, document),
+        max_tokens=window - prompt_overhead(tokenizer, query, document),
     )
 
 
 def read_prompts(settings: EmbeddingSettings, folder: Path | None) -> tuple[str, str]:
     """The query's and the document's: as configured, else the model's own."""
-    config = files.read_json(folder / "config_sentence_transformers.json") if folder else {}
+    config = model_files.read_json(folder / "config_sentence_transformers.json") if folder else {}
     prompts = config.get("prompts") or {}
 
     def prompt(chosen: str | None, *names: str) -> str:
@@ -79,24 +82,27 @@ def read_prompts(settings: EmbeddingSettings, folder: Path | None) -> tuple[str,
 
 
 def read_window(folder: Path) -> int | None:
-    first = files.modules(folder)[0]
-    window = files.read_json(first["folder"] / "sentence_bert_config.json").get("max_seq_length") or min(
-        files.read_json(first["folder"] / "tokenizer_config.json").get("model_max_length") or _UNLIMITED,
-        files.read_json(first["folder"] / "config.json").get("max_position_embeddings") or _UNLIMITED,
+    first = model_files.modules(folder)[0]
+    window = model_files.read_json(first["folder"] / "sentence_bert_config.json").get(
+        "max_seq_length"
+    ) or min(
+        model_files.read_json(first["folder"] / "tokenizer_config.json").get("model_max_length")
+        or _UNLIMITED,
+        model_files.read_json(first["folder"] / "config.json").get("max_position_embeddings") or _UNLIMITED,
     )
     return window if 0 < window < _UNLIMITED else None
 
 
 def _read_shape(folder: Path) -> tuple[int, int] | None:
     """The dimension and window of an ordinary model: a transformer, pooling, and any dense layers."""
-    first, *rest = files.modules(folder)
+    first, *rest = model_files.modules(folder)
     if first["kind"] != "Transformer" or any(
         m["kind"] not in ("Pooling", "Dense", "Normalize") for m in rest
     ):
         return None
     dimension = None
     for module in rest:
-        config = files.read_json(module["folder"] / "config.json")
+        config = model_files.read_json(module["folder"] / "config.json")
         if module["kind"] == "Dense":
             dimension = config.get("out_features")
         elif module["kind"] == "Pooling":
@@ -107,7 +113,7 @@ def _read_shape(folder: Path) -> tuple[int, int] | None:
 
 
 def _ask_shape(model: str, revision: str) -> tuple[int, int]:
-    from pipeline.embed import reference
+    from ragline.pipeline.embed import torch
 
-    loaded = reference.open_model(model, revision)
+    loaded = torch.open_model(model, revision)
     return len(loaded.encode_document("a")), int(min(loaded.max_seq_length or _UNLIMITED, _UNLIMITED))

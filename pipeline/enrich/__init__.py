@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from pipeline.clean import clean_text
-from pipeline.enrich.headings import bold_title, find_headings, law_title
-from pipeline.enrich.language import detect_language, language_code
-from schemas.document import Block, Document
+from ragline.pipeline.clean import clean_text
+from ragline.pipeline.enrich.headings import bold_title, find_headings, law_title
+from ragline.pipeline.enrich.language import detect_language, language_code
+from ragline.schemas.document import Block, Document
 
 _CREATED = ("created", "date", "published", "publishdate")
 _MODIFIED = ("modified", "updated", "lastmod", "last_modified", "last_modified_at")

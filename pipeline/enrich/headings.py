@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from pipeline.enrich import unlabelled
-from pipeline.enrich.labels import INSTRUMENT, LABEL, labelled
-from pipeline.enrich.lines import Heading, Line, is_real, lines_of, rebuild
-from schemas.document import Block
+from ragline.pipeline.enrich import unlabelled
+from ragline.pipeline.enrich.labels import INSTRUMENT, LABEL, labelled
+from ragline.pipeline.enrich.lines import Heading, Line, is_real, lines_of, rebuild
+from ragline.schemas.document import Block
 
 _INSTRUMENT = re.compile(rf"{INSTRUMENT.upper()}(?! SỐ)\b(?!:)")
 _PREAMBLE = re.compile(r"\s*\b(?:Căn cứ|CĂN CỨ|LỜI NÓI ĐẦU)\b")

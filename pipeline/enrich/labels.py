@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from pipeline.enrich.lines import Heading, Line, is_real
+from ragline.pipeline.enrich.lines import Heading, Line, is_real
 
 _TIERS = (
     ("phụ lục", "appendix", "annex", "schedule", "volume"),

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from schemas.document import Block
+from ragline.schemas.document import Block
 
 _MIN_LETTERS = 30
 _MIN_LETTERS_IN_TABLES = 150  # Cells are mostly names, which say little of the language.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from schemas.document import Block
+from ragline.schemas.document import Block
 
 # A PDF or OCR may join a Vietnamese heading to the line before it, so these start a line of their own.
 _BREAK = re.compile(r"\n| (?=(?:Điều|ĐIỀU|Mục|MỤC|Tiểu mục) \d+[a-zđ]?[.:]|(?:Chương|CHƯƠNG) [IVXLC]+\b)")

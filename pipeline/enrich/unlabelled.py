@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from pipeline.enrich.labels import is_entry
-from pipeline.enrich.lines import Heading, Line
+from ragline.pipeline.enrich.labels import is_entry
+from ragline.pipeline.enrich.lines import Heading, Line
 
 # Below every label. A numbered heading adds its depth.
 CAPITALS, _ROMAN, _NUMBERED, _BOLD = 20, 21, 22, 40

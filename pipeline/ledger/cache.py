@@ -12,11 +12,11 @@ from typing import TypeVar
 from pydantic import BaseModel
 from sqlalchemy import Connection, select
 
-from pipeline.ledger.database import batched, upsert
-from pipeline.ledger.tables import blobs, holdings, vectors
-from schemas.ledger import Placement
+from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.tables import blobs, holdings, vectors
+from ragline.schemas.ledger import Placement
 
-CUT = "cut-"  # Starts the key of every cut.
+CHUNKS_PREFIX = "cut-"  # Starts the key of every cut.
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -57,7 +57,7 @@ def stored(db: Connection, keys: Sequence[str]) -> set[str]:
 
 def hold(db: Connection, placed: Iterable[Placement]) -> None:
     now = time.time()
-    pairs = {(it.document_id, key) for it in placed for key in (it.parse_key, it.cut_key) if key}
+    pairs = {(it.document_id, key) for it in placed for key in (it.parse_key, it.chunks_key) if key}
     upsert(db, holdings, [{"document_id": id, "key": key, "at": now} for id, key in pairs])
 
 

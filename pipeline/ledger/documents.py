@@ -9,16 +9,16 @@ from unicodedata import normalize
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from pipeline.ledger import placements, records
-from pipeline.ledger.database import batched, upsert
-from pipeline.ledger.tables import audit, documents, former_texts
-from schemas.access import Hold, Labels, OwnList
-from schemas.ledger import PURGED, Row, action_between, document_id, failure_key
-from schemas.reports import AuditEntry, Failure, Remark
+from ragline.pipeline.ledger import placements, records
+from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.tables import audit, documents, former_texts
+from ragline.schemas.access import Hold, Labels, OwnList
+from ragline.schemas.ledger import PURGED, DocumentRow, action_between, document_id, failure_key
+from ragline.schemas.reports import AuditEntry, Failure, Remark
 
-_FIELDS = [field.name for field in fields(Row)]
+_FIELDS = [field.name for field in fields(DocumentRow)]
 _MODELS: dict[str, type[Labels | OwnList | Hold]] = {"labels": Labels, "own_list": OwnList, "hold": Hold}
-LIVE = documents.c.basis.is_not(None)
+LIVE = documents.c.points_key.is_not(None)
 WARNED = LIVE & documents.c.warnings.is_not(None)
 
 
@@ -26,7 +26,7 @@ class Known(NamedTuple):
     """As much of a row as a listing is compared with."""
 
     revision: int
-    stamp: str | None
+    listing_key: str | None
     live: bool
     failed: bool
     needed_ocr: bool
@@ -36,14 +36,16 @@ class Known(NamedTuple):
 def known(db: Connection, source: str, paths: Collection[str] = ()) -> dict[str, Known]:
     """Of these paths, or of all."""
     c = documents.c
-    query = select(c.path, c.revision, c.stamp, LIVE, c.state == "failed", c.ocr.is_not(None), c.created_at)
+    query = select(
+        c.path, c.revision, c.listing_key, LIVE, c.state == "failed", c.ocr.is_not(None), c.created_at
+    )
     query = query.where(c.state != "deleted")
     ids = [document_id(source, path) for path in paths]
     queries = [query.where(c.id.in_(some)) for some in batched(ids)] or [query.where(c.source == source)]
     return {row[0]: Known._make(row[1:]) for it in queries for row in db.execute(it)}
 
 
-def spelt_like(db: Connection, source: str, path: str) -> list[Row]:
+def spelt_like(db: Connection, source: str, path: str) -> list[DocumentRow]:
     """The rows at this path, in whichever Unicode form their names are. Searchable ones come first."""
     wanted, c = normalize("NFC", path := path.removeprefix("./")), documents.c
     paths = [path] if path.isascii() else db.scalars(select(c.path).where(c.source == source))
@@ -69,7 +71,7 @@ def parse_keys(db: Connection, source: str) -> dict[str, str]:
 
 def touch(db: Connection, source: str, paths: Collection[str]) -> None:
     """Fences out every writer that read these documents before now, also those that have no row yet."""
-    rows = [replace(Row.new(source, path), updated_at=time.time()) for path in paths]
+    rows = [replace(DocumentRow.new(source, path), updated_at=time.time()) for path in paths]
     upsert(db, documents, [_values(row) for row in rows], overwrite=False)
     for some in batched([row.id for row in rows]):
         db.execute(
@@ -77,15 +79,15 @@ def touch(db: Connection, source: str, paths: Collection[str]) -> None:
         )
 
 
-def by_id(db: Connection, ids: Sequence[str]) -> dict[str, Row]:
+def by_id(db: Connection, ids: Sequence[str]) -> dict[str, DocumentRow]:
     return {row.id: row for some in batched(ids) for row in _rows(db, documents.c.id.in_(some))}
 
 
-def rows_of(db: Connection, source: str) -> Iterator[Row]:
+def rows_of(db: Connection, source: str) -> Iterator[DocumentRow]:
     return _rows(db, (documents.c.source == source) & (documents.c.state != "deleted"))
 
 
-def held(db: Connection, source: str) -> list[Row]:
+def held(db: Connection, source: str) -> list[DocumentRow]:
     """The searchable documents that are held under their old access."""
     c = documents.c
     found = by_id(db, list(db.scalars(select(c.id).where(c.source == source, c.hold.is_not(None))))).values()
@@ -107,7 +109,7 @@ def size_of(db: Connection, ids: Sequence[str]) -> int:
     return sum(int(db.scalar(query.where(documents.c.id.in_(some))) or 0) for some in batched(ids))
 
 
-def commit(db: Connection, changes: Sequence[tuple[Row, Row]]) -> list[Row]:
+def commit(db: Connection, changes: Sequence[tuple[DocumentRow, DocumentRow]]) -> list[DocumentRow]:
     """Replaces each first row by the second, audits the change, and returns the rows as they now stand."""
     now = time.time()
     rows = [replace(after, revision=before.revision + 1) for before, after in changes]
@@ -146,7 +148,7 @@ def audit_trail(db: Connection, id: str) -> list[AuditEntry]:
 def failures(db: Connection, most: int | None = None) -> list[Failure]:
     """The documents whose last update failed, and those that the live generation has left out."""
     c = documents.c
-    query = select(c.source, c.path, c.stage, c.reason, c.passing, c.attempt, c.acknowledged)
+    query = select(c.source, c.path, c.stage, c.reason, c.retryable, c.attempt, c.acknowledged)
     query = query.where(c.state == "failed").order_by(c.acknowledged.is_not(None), c.source, c.path)
     found = [
         Failure(
@@ -154,7 +156,7 @@ def failures(db: Connection, most: int | None = None) -> list[Failure]:
             path=it.path,
             stage=it.stage,
             reason=it.reason,
-            passing=it.passing,
+            retryable=it.retryable,
             acknowledged=it.acknowledged == failure_key(it.reason, it.attempt),
         )
         for it in db.execute(query.limit(most))
@@ -190,7 +192,7 @@ def warnings(db: Connection) -> list[Remark]:
     return _remarks(db, documents.c.warnings, WARNED)
 
 
-def acknowledge(db: Connection, rows: Sequence[Row]) -> None:
+def acknowledge(db: Connection, rows: Sequence[DocumentRow]) -> None:
     failed = [row for row in rows if row.state == "failed"]
     commit(db, [(row, replace(row, acknowledged=failure_key(row.reason, row.attempt))) for row in failed])
     if live := records.live_generation(db):
@@ -200,7 +202,9 @@ def acknowledge(db: Connection, rows: Sequence[Row]) -> None:
 def forget_failures(db: Connection, id: str | None = None) -> None:
     """Of this document, or of all: the next look at each parses or embeds it again."""
     bytes_only = func.substr(documents.c.attempt, 1, 13)  # What an acknowledgement goes by.
-    failed = documents.update().where(documents.c.state == "failed").values(stamp=None, attempt=bytes_only)
+    failed = (
+        documents.update().where(documents.c.state == "failed").values(listing_key=None, attempt=bytes_only)
+    )
     db.execute(failed.where(documents.c.id == id) if id else failed)
     if live := records.live_generation(db):
         placements.reopen(db, live.id, [it for it in placements.left_out(db) if id in (None, it)])
@@ -227,18 +231,18 @@ def _remarks(db: Connection, reason: ColumnElement[str], where: ColumnElement[bo
     return [Remark(source=source, path=path, reason=text) for source, path, text in found]
 
 
-def _rows(db: Connection, where: ColumnElement[bool]) -> Iterator[Row]:
+def _rows(db: Connection, where: ColumnElement[bool]) -> Iterator[DocumentRow]:
     for found in db.execute(select(*(documents.c[name] for name in _FIELDS)).where(where)):
         values = dict(zip(_FIELDS, found, strict=True))
         values |= {name: it.model_validate_json(values[name]) for name, it in _MODELS.items() if values[name]}
-        yield Row(**values)
+        yield DocumentRow(**values)
 
 
-def _values(row: Row) -> dict[str, Any]:
+def _values(row: DocumentRow) -> dict[str, Any]:
     values = {name: getattr(row, name) for name in _FIELDS}
     values["warnings"] = row.warnings and _storable(row.warnings)
     values |= {name: values[name].model_dump_json() for name in _MODELS if values[name]}
-    return values | {"basis": row.basis, "access": row.labels and row.labels.access}
+    return values | {"points_key": row.points_key, "access": row.labels and row.labels.access}
 
 
 def _storable(text: str) -> str:

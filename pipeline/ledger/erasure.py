@@ -5,17 +5,26 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, select, union
 
-from pipeline.ledger import cache, records
-from pipeline.ledger.database import Ledger, batched, upsert
-from pipeline.ledger.snapshot import BACKUP
-from pipeline.ledger.tables import audit, blobs, documents, holdings, placements, purged, runs, vectors
-from schemas.chunk import Cut
-from schemas.ledger import PURGED
+from ragline.pipeline.ledger import cache, records
+from ragline.pipeline.ledger.engine.database import Ledger, batched, upsert
+from ragline.pipeline.ledger.engine.snapshot import BACKUP
+from ragline.pipeline.ledger.tables import (
+    audit,
+    blobs,
+    documents,
+    holdings,
+    placements,
+    purged,
+    runs,
+    vectors,
+)
+from ragline.schemas.document import ChunkedDocument
+from ragline.schemas.ledger import PURGED
 
 _UNDER_WAY = 24 * 3600  # A newer vector that no cut names may be of a batch that is not written yet.
 _IN_USE = union(
-    select(documents.c.parse_key).where(documents.c.basis.is_not(None)),
-    *(select(key).where(key.is_not(None)) for key in (placements.c.parse_key, placements.c.cut_key)),
+    select(documents.c.parse_key).where(documents.c.points_key.is_not(None)),
+    *(select(key).where(key.is_not(None)) for key in (placements.c.parse_key, placements.c.chunks_key)),
 )
 
 
@@ -48,7 +57,7 @@ def related(db: Connection, ids: Sequence[str]) -> list[str]:
         }
         new = list(holders - found)
         found |= holders
-        withdrawn = select(documents.c.id).where(documents.c.basis.is_(None))
+        withdrawn = select(documents.c.id).where(documents.c.points_key.is_(None))
         last = [id for some in batched(new) for id in db.scalars(withdrawn.where(documents.c.id.in_(some)))]
     return list(found - set(ids))
 
@@ -110,7 +119,7 @@ def remove_blobs(db: Connection, keys: Sequence[str]) -> None:
 
 def sweep_vectors(ledger: Ledger) -> int:
     """Removes the vectors that no stored cut names, or whose embedding version no generation has."""
-    cuts = select(blobs.c.key).where(blobs.c.key.startswith(cache.CUT))
+    cuts = select(blobs.c.key).where(blobs.c.key.startswith(cache.CHUNKS_PREFIX))
     c = vectors.c
     with ledger.begin() as db:
         unnamed = set(db.scalars(select(c.text_hash).where(c.created_at < time.time() - _UNDER_WAY)))
@@ -125,6 +134,6 @@ def sweep_vectors(ledger: Ledger) -> int:
 
 
 def _text_hashes(db: Connection, keys: Sequence[str]) -> Iterable[str]:
-    for some in batched([key for key in keys if key.startswith(cache.CUT)], 100):
-        for cut in cache.load_blobs(db, Cut, some).values():
+    for some in batched([key for key in keys if key.startswith(cache.CHUNKS_PREFIX)], 100):
+        for cut in cache.load_blobs(db, ChunkedDocument, some).values():
             yield from (cache.text_hash(child.embedded_text) for child in cut.chunks.children)

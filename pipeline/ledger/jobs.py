@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, func, select, text
 
-from pipeline.ledger.database import insert_into, upsert
-from pipeline.ledger.tables import WAITING, deliveries, jobs
-from schemas.base import digest
-from schemas.jobs import Job, Outcome, UpdateRequest
+from ragline.pipeline.ledger.engine.database import insert_into, upsert
+from ragline.pipeline.ledger.tables import WAITING, deliveries, jobs
+from ragline.schemas.base import digest
+from ragline.schemas.jobs import Job, Outcome, UpdateRequest
 
 LEASE_SECONDS = 15
 _MOST_PATHS = 200  # In one claim. A job with more, or for a whole source, is bulk work.

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
-from pipeline.ledger.documents import WARNED, audited_tenant
-from pipeline.ledger.placements import left_out_of_live
-from pipeline.ledger.tables import audit, documents
-from schemas.access import Labels
-from schemas.browse import DocumentQuery, Share
+from ragline.pipeline.ledger.documents import WARNED, audited_tenant
+from ragline.pipeline.ledger.placements import left_out_of_live
+from ragline.pipeline.ledger.tables import audit, documents
+from ragline.schemas.access import Labels
+from ragline.schemas.browse import DocumentQuery, Share
 
 _c = documents.c
 

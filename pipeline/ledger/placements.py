@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, Text, cast, func, select
 
-from pipeline.ledger.database import batched, upsert
-from pipeline.ledger.tables import documents, generations, placements
-from schemas.access import Labels, Reader
-from schemas.ledger import Placement
-from schemas.reports import Failure
+from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.tables import documents, generations, placements
+from ragline.schemas.access import Labels, Reader
+from ragline.schemas.ledger import Placement
+from ragline.schemas.reports import Failure
 
 _FIELDS = [field.name for field in fields(Placement)]
 _p, _d = placements.c, documents.c
@@ -21,7 +21,7 @@ class Held(NamedTuple):
     source: str
     path: str
     version: int
-    cut_key: str
+    chunks_key: str
 
 
 def by_document(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, Placement]:
@@ -36,7 +36,7 @@ def by_document(db: Connection, generation: int, ids: Sequence[str]) -> dict[str
 
 
 def save(db: Connection, generation: int, some: Sequence[Placement]) -> None:
-    empty = {placement.document_id for placement in some if placement.finished and not placement.basis}
+    empty = {placement.document_id for placement in some if placement.finished and not placement.points_key}
     for ids in batched(list(empty)):
         db.execute(placements.delete().where(_p.generation == generation, _p.document_id.in_(ids)))
     rows = [
@@ -50,7 +50,7 @@ def save(db: Connection, generation: int, some: Sequence[Placement]) -> None:
 def stale(db: Connection, generation: int, among: Sequence[str] | None = None) -> list[str]:
     """The documents whose placement is unfinished or differs from their row."""
     same = (_p.document_id == _d.id) & (_p.generation == generation)
-    differing = select(_d.id).outerjoin(placements, same).where(_d.basis.is_distinct_from(_p.basis))
+    differing = select(_d.id).outerjoin(placements, same).where(_d.points_key.is_distinct_from(_p.points_key))
     unfinished = select(_p.document_id).where(_p.generation == generation, ~_p.finished)
     if among is None:
         return list(db.scalars(differing.union(unfinished)))
@@ -84,7 +84,7 @@ def any_lost(db: Connection, generation: int) -> bool:
 
 def left_out(db: Connection, generation: int | None = None) -> dict[str, Failure]:
     """By id, the documents whose current text this generation, or the live one, could not take."""
-    query = select(_d.id, _d.source, _d.path, _p.stage, _p.reason, _p.passing, _p.acknowledged)
+    query = select(_d.id, _d.source, _d.path, _p.stage, _p.reason, _p.retryable, _p.acknowledged)
     found = db.execute(query.where(*_is_left_out(generation)).order_by(_d.source, _d.path))
     return {it.id: Failure(**{name: getattr(it, name) for name in Failure.model_fields}) for it in found}
 
@@ -100,7 +100,7 @@ def _is_left_out(generation: int | None) -> list[ColumnElement[bool]]:
         _p.stage.is_not(None),
         _p.document_id == _d.id,
         _p.version == _d.version,
-        _d.basis.is_not(None),
+        _d.points_key.is_not(None),
     ]
 
 
@@ -127,7 +127,7 @@ def intended(db: Connection, generation: int) -> dict[str, int]:
 
 def unwanted(db: Connection, generation: int) -> list[str]:
     """The documents that the generation has a placement for, and should not hold."""
-    wanted = select(_d.id).where(_d.id == _p.document_id, _d.basis.is_not(None)).exists()
+    wanted = select(_d.id).where(_d.id == _p.document_id, _d.points_key.is_not(None)).exists()
     return list(db.scalars(select(_p.document_id).where(_p.generation == generation, ~wanted)))
 
 
@@ -174,7 +174,7 @@ def readable(db: Connection, generation: int, digest: str, reader: Reader) -> He
     A row's labels may have widened with newer text, so they open no version but the row's own.
     """
     query = (
-        select(_d.labels, _d.source, _d.path, _p.version, _p.cut_key)
+        select(_d.labels, _d.source, _d.path, _p.version, _p.chunks_key)
         .join(documents, (_p.document_id == _d.id) & (_p.version == _d.version))
         .where(_p.generation == generation, _p.digest == digest, _d.labels.is_not(None))
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from pipeline.ledger.database import batched, upsert
-from pipeline.ledger.tables import pushed
+from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.tables import pushed
 
 _c = pushed.c
 
@@ -15,7 +15,7 @@ _c = pushed.c
 class Pushed(NamedTuple):
     path: str
     size: int
-    stamp: str
+    listing_key: str
     has_sidecar: bool
 
 
@@ -30,13 +30,19 @@ def save(
         and (version < last or (version == last and data is not None))
     ):
         return False
-    values = {"source": source, "path": path, "data": data, "sidecar": sidecar, "stamp": uuid.uuid4().hex}
+    values = {
+        "source": source,
+        "path": path,
+        "data": data,
+        "sidecar": sidecar,
+        "listing_key": uuid.uuid4().hex,
+    }
     upsert(db, pushed, [values | {"version": last if version is None else version}])
     return True
 
 
 def listed(db: Connection, source: str, paths: Collection[str]) -> list[Pushed]:
-    query = select(_c.path, func.length(_c.data), _c.stamp, _c.sidecar.is_not(None))
+    query = select(_c.path, func.length(_c.data), _c.listing_key, _c.sidecar.is_not(None))
     query = query.where(_c.source == source, _c.data.is_not(None))
     queries = [query.where(_c.path.in_(some)) for some in batched(list(paths))] or [query]
     return [Pushed._make(row) for it in queries for row in db.execute(it)]

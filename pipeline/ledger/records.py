@@ -5,29 +5,29 @@ from collections.abc import Collection, Mapping
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from pipeline.ledger import tables
-from pipeline.ledger.database import upsert
-from pipeline.ledger.snapshot import BACKUP, Summary
-from schemas.base import digest
-from schemas.config import SourceSettings
-from schemas.ledger import Generation, Mark, RuleState, Source
-from schemas.recipe import Recipe
+from ragline.pipeline.ledger import tables
+from ragline.pipeline.ledger.engine.database import upsert
+from ragline.pipeline.ledger.engine.snapshot import BACKUP, Summary
+from ragline.schemas.base import digest
+from ragline.schemas.config import SourceSettings
+from ragline.schemas.ledger import Generation, OwnerMark, RuleState, Source
+from ragline.schemas.recipe import Recipe
 
 
-def identity(db: Connection) -> Mark:
+def identity(db: Connection) -> OwnerMark:
     found = db.execute(select(tables.identity)).first()
-    return Mark(*found) if found else Mark("", 0)
+    return OwnerMark(*found) if found else OwnerMark("", 0)
 
 
-def next_commit(db: Connection) -> Mark:
+def next_commit(db: Connection) -> OwnerMark:
     """Counts one more write to Qdrant. The first one gives the ledger its id."""
     old = identity(db)
-    new = Mark(old.ledger or uuid.uuid4().hex, old.commit + 1)
+    new = OwnerMark(old.ledger or uuid.uuid4().hex, old.commit + 1)
     upsert(db, tables.identity, [{"id": new.ledger, "commits": new.commit}])
     return new
 
 
-def new_identity(db: Connection) -> Mark:
+def new_identity(db: Connection) -> OwnerMark:
     db.execute(tables.identity.delete())
     return next_commit(db)
 

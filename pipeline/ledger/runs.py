@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from pydantic import JsonValue
 from sqlalchemy import ColumnElement, Connection, select
 
-from pipeline.ledger.tables import runs
-from schemas.reports import Listed, Run
-from schemas.upkeep import Check
+from ragline.pipeline.ledger.tables import runs
+from ragline.schemas.reports import Listed, Run
+from ragline.schemas.upkeep import Check
 
 ENDED = ("done", "needs a person")  # The outcomes of those that ran to their end.
 UNFINISHED = "unfinished"  # It is running, or was killed.

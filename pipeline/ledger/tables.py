@@ -48,8 +48,8 @@ documents = Table(
     Column("state", Text, nullable=False),
     Column("stage", Text),
     Column("reason", Text),
-    Column("passing", Boolean, nullable=False),
-    Column("stamp", Text),
+    Column("retryable", Boolean, nullable=False),
+    Column("listing_key", Text),
     Column("attempt", Text),
     Column("sidecar", Text),
     Column("size", BigInteger, nullable=False),
@@ -61,7 +61,7 @@ documents = Table(
     Column("warnings", Text),
     Column("version", Integer, nullable=False),
     Column("labels", Text),
-    Column("basis", Text),
+    Column("points_key", Text),
     Column("own_list", Text),
     Column("hold", Text),
     Column("access", Text),  # As `Labels.access`.
@@ -71,7 +71,7 @@ documents = Table(
     Column("updated_at", Double, nullable=False),
     Index("documents_by_state", "state", "source"),
     Index("documents_by_source", "source", "sidecar"),
-    Index("documents_with_basis", "id", "basis"),
+    Index("documents_with_basis", "id", "points_key"),
     Index("documents_by_access", "source", "access"),
     Index("documents_held", "source", sqlite_where=text("hold IS NOT NULL")),
     # PostgreSQL would refuse a row whose path is too long for an index.
@@ -125,24 +125,24 @@ placements = Table(
     metadata,
     Column("generation", Integer, primary_key=True),
     Column("document_id", Text, primary_key=True),
-    Column("basis", Text),
+    Column("points_key", Text),
     Column("version", Integer, nullable=False),
     Column("parse_key", Text),
-    Column("cut_key", Text),
+    Column("chunks_key", Text),
     Column("digest", Text),
     Column("points", Integer, nullable=False),
-    Column("seals", LargeBinary, nullable=False),
+    Column("checksums", LargeBinary, nullable=False),
     Column("intended", JSON, nullable=False),
     Column("finished", Boolean, nullable=False),
     Column("stage", Text),
     Column("reason", Text),
     *(
         Column(name, Boolean, nullable=False, server_default=false())
-        for name in ("lost", "passing", "acknowledged")
+        for name in ("lost", "retryable", "acknowledged")
     ),
     Index("placements_left_out", "generation", "stage", sqlite_where=text("stage IS NOT NULL")),
     Index("placements_by_digest", "generation", "digest"),
-    Index("placements_totals", "generation", "finished", "points", "basis"),
+    Index("placements_totals", "generation", "finished", "points", "points_key"),
 )
 
 # Parsed documents and their cuts, as compressed JSON, by the digest of all that they were made from.
@@ -238,7 +238,7 @@ pushed = Table(
     Column("source", Text, primary_key=True),
     Column("path", Text, primary_key=True),
     Column("version", BigInteger),
-    Column("stamp", Text, nullable=False),
+    Column("listing_key", Text, nullable=False),
     Column("sidecar", LargeBinary),
     Column("data", LargeBinary),
 )

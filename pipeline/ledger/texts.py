@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from pipeline.ledger.database import batched
-from pipeline.ledger.tables import audit, blobs, documents, former_texts
-from schemas.access import Hold, Labels, OwnList
+from ragline.pipeline.ledger.engine.database import batched
+from ragline.pipeline.ledger.tables import audit, blobs, documents, former_texts
+from ragline.schemas.access import Hold, Labels, OwnList
 
 _SHARED = ("id", "parse_key", "path", "labels", "sidecar", "own_list", "hold")
 

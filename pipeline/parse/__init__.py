@@ -1,12 +1,12 @@
 """Bytes to a Document. A parser library is imported when its first file arrives."""
 
-from pipeline.clean import clean_blocks
-from pipeline.enrich import enrich
-from pipeline.parse.dispatch import read
-from pipeline.parse.formats import SUFFIXES, format_of
-from schemas.document import Document
-from schemas.errors import DocumentError
-from schemas.settings import Parser, ParsingSettings
+from ragline.pipeline.clean import clean_blocks
+from ragline.pipeline.enrich import enrich
+from ragline.pipeline.parse.formats import SUFFIXES, format_of
+from ragline.pipeline.parse.registry import read
+from ragline.schemas.document import Document
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import Parser, ParsingSettings
 
 # Of the parsers, the cleaner and the enricher together. Raise it when the same bytes give another Document.
 VERSION: int = 4

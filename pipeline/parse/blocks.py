@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from schemas.document import Block
+from ragline.schemas.document import Block
 
 _GRID = re.compile(r"(?<!\\)\|( --- (?=\|))?")
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from pipeline.parse.blocks import table_block
-from schemas.document import Block
+from ragline.pipeline.parse.blocks import table_block
+from ragline.schemas.document import Block
 
 Row = Sequence[str]
 

@@ -1,7 +1,7 @@
 """Refusals that name the setting which would lift them."""
 
-from schemas.errors import DocumentError
-from schemas.settings import ParsingSettings
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import ParsingSettings
 
 
 def too_deep(settings: ParsingSettings) -> DocumentError:

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from email.message import EmailMessage
 from pathlib import PurePosixPath
 
-from pipeline.clean import clean_blocks
-from pipeline.parse import tesseract
-from pipeline.parse.blocks import Parsed, list_block, one_line
-from pipeline.parse.decode import decode
-from pipeline.parse.front_matter import read_front_matter
-from pipeline.parse.html import parse_html
-from pipeline.parse.keys import is_key
-from pipeline.parse.text import read_text
-from schemas.document import Block
-from schemas.errors import DocumentError, Skipped
-from schemas.settings import ParsingSettings
+from ragline.pipeline.clean import clean_blocks
+from ragline.pipeline.parse.blocks import Parsed, list_block, one_line
+from ragline.pipeline.parse.formats import is_key
+from ragline.pipeline.parse.html.parser import parse_html
+from ragline.pipeline.parse.ocr import tesseract
+from ragline.pipeline.parse.text.decode import decode
+from ragline.pipeline.parse.text.front_matter import read_front_matter
+from ragline.pipeline.parse.text.plain import read_text
+from ragline.schemas.document import Block
+from ragline.schemas.errors import DocumentError, Skipped
+from ragline.schemas.settings import ParsingSettings
 
 Reader = Callable[[bytes, str], Parsed]
 

@@ -6,14 +6,14 @@ import os
 from importlib.util import find_spec
 from typing import Any
 
-from pipeline.parse.blocks import Parsed, code_block
-from pipeline.parse.formats import Format
-from pipeline.parse.html import parse_html
-from pipeline.parse.properties import properties_of
-from pipeline.parse.text import read_body
-from schemas.document import Block
-from schemas.errors import DocumentError
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse.blocks import Parsed, code_block
+from ragline.pipeline.parse.formats import Format
+from ragline.pipeline.parse.html.parser import parse_html
+from ragline.pipeline.parse.office.properties import properties_of
+from ragline.pipeline.parse.text.plain import read_body
+from ragline.schemas.document import Block
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import ParsingSettings
 
 # It needs LibreOffice, pandoc or a downloaded model for most others, which keep their usual parser.
 FORMATS: dict[Format, str] = {"PDF": "pdf", "DOCX": "docx", "PPTX": "pptx", "XLSX": "xlsx", "HTML": "html"}
@@ -33,7 +33,7 @@ def partition(data: bytes, kind: Format) -> list[Any]:
         reason = (
             f"the unstructured parser is not installed. In Ragline's checkout, run: {' && '.join(missing)}"
         )
-        raise DocumentError("parse", reason, passing=True)
+        raise DocumentError("parse", reason, retryable=True)
     os.environ.update(DO_NOT_TRACK="1", SCARF_NO_ANALYTICS="true", UNSTRUCTURED_DISABLE_NOTICE="1")
     module = importlib.import_module(f"unstructured.partition.{FORMATS[kind]}")
     source = {"text": read_body(data)[1]} if kind == "HTML" else {"file": io.BytesIO(data)}

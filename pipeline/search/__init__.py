@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from functools import partial
 
-from pipeline.base import KnowledgeBase
-from pipeline.embed import bm25, dense
-from pipeline.index.generations import require_live
-from pipeline.search.budget import fit
-from pipeline.search.candidates import Finder
-from pipeline.search.fusion import fuse, settle
-from pipeline.search.hits import Match, as_hits, matches, unseen
-from pipeline.store import Found, Sparse, Where
-from schemas.access import Reader
-from schemas.ledger import Generation
-from schemas.search import Hit, SearchRequest, SearchResult
+from ragline.pipeline.converge.generations import require_live
+from ragline.pipeline.embed import bm25, embedder
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.search.budget import fit
+from ragline.pipeline.search.candidates import Finder
+from ragline.pipeline.search.fusion import fuse, settle
+from ragline.pipeline.search.hits import Match, as_hits, matches, unseen
+from ragline.pipeline.store import Found, Sparse, Where
+from ragline.schemas.access import Reader
+from ragline.schemas.ledger import Generation
+from ragline.schemas.search import Hit, SearchRequest, SearchResult
 
 _FEWEST, _MOST = 50, 5000  # Candidates from each index.
 _MOST_IN_ALL = 2 * _MOST  # Candidates from all phrasings together, past which no more are asked for.
@@ -21,20 +21,20 @@ _COPIES = 200
 
 
 def search(
-    base: KnowledgeBase, request: SearchRequest, reader: Reader, generation: Generation | None = None
+    kb: KnowledgeBase, request: SearchRequest, reader: Reader, generation: Generation | None = None
 ) -> SearchResult:
     """Searches the live generation, unless another is given."""
     while True:
-        asked = generation or require_live(base)
-        base.check_owner_for_search(asked)
-        hits = _hits(base, asked, request, reader)
-        base.check_filled(asked)  # The collection may have been lost and made anew meanwhile.
-        if generation or require_live(base).id == asked.id:  # Else a swap came in between.
+        asked = generation or require_live(kb)
+        kb.check_owner_for_search(asked)
+        hits = _hits(kb, asked, request, reader)
+        kb.check_filled(asked)  # The collection may have been lost and made anew meanwhile.
+        if generation or require_live(kb).id == asked.id:  # Else a swap came in between.
             return SearchResult(query=request.query, hits=hits)
 
 
-def _hits(base: KnowledgeBase, generation: Generation, request: SearchRequest, reader: Reader) -> list[Hit]:
-    finder = Finder(base, generation, reader, request.filter)
+def _hits(kb: KnowledgeBase, generation: Generation, request: SearchRequest, reader: Reader) -> list[Hit]:
+    finder = Finder(kb, generation, reader, request.filter)
     ranking, best = _best(finder, request)
     prints = {index: 1.0 for it in best for index in bm25.fingerprint(it.lead.payload["text"])}
     few = Where(ids=[it.lead.id for it in best])  # Copies need no IDF, which takes a pass over its corpus.
@@ -45,7 +45,9 @@ def _hits(base: KnowledgeBase, generation: Generation, request: SearchRequest, r
     hits = as_hits(best, [*ranking, *copies])
     if request.max_tokens:
         leads = [it.lead.payload["text"] for it in best]
-        return fit(hits, leads, request.max_tokens, partial(dense.count_tokens, generation.recipe.embedding))
+        return fit(
+            hits, leads, request.max_tokens, partial(embedder.count_tokens, generation.recipe.embedding)
+        )
     return hits
 
 
@@ -68,9 +70,9 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
             break
         limit = min(4 * limit, _MOST)
     if request.rerank and best:
-        from pipeline.search.rerank import rerank
+        from ragline.pipeline.search.rerank import rerank
 
-        ranking = settle(rerank(questions[0], candidates, finder.base.config.search), holders)
+        ranking = settle(rerank(questions[0], candidates, finder.kb.config.search), holders)
         best = matches(unseen(ranking, seen), request.top_k)  # Settling brings back holders that were seen.
     return ranking, best
 
@@ -78,8 +80,8 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
 def _vectors(finder: Finder, questions: Sequence[str], mode: str) -> list[list[float] | Sparse]:
     vectors: list[list[float] | Sparse] = []
     if mode != "bm25" and questions:
-        embedder = dense.load(finder.generation.recipe.embedding, finder.base.config.embedding)
-        vectors += [embedder.embed_query(it).tolist() for it in questions]
+        model = embedder.load(finder.generation.recipe.embedding, finder.kb.config.embedding)
+        vectors += [model.embed_query(it).tolist() for it in questions]
     if mode != "dense":
         vectors += filter(None, map(bm25.query_vector, questions))
     return vectors

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from pipeline.chunk.tokens import Count
-from schemas.search import Hit
+from ragline.pipeline.chunk.token_counts import Count
+from ragline.schemas.search import Hit
 
 
 def fit(hits: Sequence[Hit], chunks: Sequence[str], budget: int, count: Count) -> list[Hit]:

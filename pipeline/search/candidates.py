@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from pipeline.base import KnowledgeBase
-from pipeline.ledger import placements
-from pipeline.search.filters import conditions
-from pipeline.store import Found, Query, Sparse, Store, Where
-from schemas.access import Reader
-from schemas.ledger import Generation, first_point
-from schemas.payload import Payload
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import placements
+from ragline.pipeline.search.filters import conditions
+from ragline.pipeline.store import Found, Query, Sparse, Store, Where
+from ragline.schemas.access import Reader
+from ragline.schemas.ledger import Generation, first_point
+from ragline.schemas.payload import Payload
 
 _ROUNDS = 20
 _PAYLOADS_PER_REQUEST = 500
@@ -20,7 +20,7 @@ _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 @dataclass(frozen=True)
 class Finder:
-    base: KnowledgeBase
+    kb: KnowledgeBase
     generation: Generation
     reader: Reader
     filter: Mapping[str, Sequence[str]]
@@ -45,7 +45,7 @@ class Finder:
         corpus: Where | None = None,
     ) -> list[list[Found]]:
         """Asks until every hit is of a committed version that the reader may see now."""
-        reader, store, limit = self.reader, self.base.store(self.generation), wanted
+        reader, store, limit = self.reader, self.kb.store(self.generation), wanted
         access = [("tenant", [reader.tenant]), ("acl", reader.names), ("document_acl", reader.names)]
         hidden: dict[str, str] = {}  # Placement digest and document id.
         for _ in range(_ROUNDS):
@@ -57,7 +57,7 @@ class Finder:
             seen = hidden | {
                 it.payload["placement"]: it.payload["document_id"] for some in rankings for it in some
             }
-            with self.base.ledger.begin() as db:
+            with self.kb.ledger.begin() as db:
                 labels = placements.committed(db, self.generation.id, list(set(seen.values())))
             refused = {
                 key: id for key, id in seen.items() if not (key in labels and labels[key].admits(reader))

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
-from pipeline.store import Condition, Period
-from schemas.errors import RaglineError
-from schemas.payload import facet
+from ragline.pipeline.store import Condition, Period
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.payload import facet
 
 _DATES = {"created": "created", "modified": "modified", "indexed": "updated_at"}
 

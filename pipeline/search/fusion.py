@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pipeline.store import Found
+from ragline.pipeline.store import Found
 
 _K = 2
 _LIFT = 0.3

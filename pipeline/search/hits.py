@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.search.locate import locate_in_order, moved
-from pipeline.store import Found
-from schemas.search import Hit, Place, cite
+from ragline.pipeline.search.locate import locate_in_order, moved
+from ragline.pipeline.store import Found
+from ragline.schemas.search import Hit, Place, cite
 
 # A chunk joins the hit of its parent only while it is among the best: those that fill this many characters.
 _BEST_CHARACTERS = 4000

@@ -6,18 +6,17 @@ from itertools import accumulate, groupby
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from pipeline.base import KnowledgeBase
-from pipeline.embed import dense
-from pipeline.index.generations import require_live
-from pipeline.ledger import cache, placements
-from pipeline.search.locate import locate_in_order
-from schemas.access import Reader
-from schemas.chunk import Chunks, Cut
-from schemas.errors import RaglineError
-from schemas.ledger import first_point, point_ids
-from schemas.passage import Passage, PassageRequest
-from schemas.recipe import EmbeddingVersion
-from schemas.search import cite
+from ragline.pipeline.converge.generations import require_live
+from ragline.pipeline.embed import embedder
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import cache, placements
+from ragline.pipeline.search.locate import locate_in_order
+from ragline.schemas.access import Reader
+from ragline.schemas.document import ChunkedDocument, Chunks
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.ledger import first_point, point_ids
+from ragline.schemas.recipe import EmbeddingVersion
+from ragline.schemas.search import Passage, PassageRequest, cite
 
 _CHARACTERS_A_TOKEN = 8  # At most: a tokenizer may make one token of a long run that it does not know.
 _JOINT = "\n\n"
@@ -29,13 +28,13 @@ class _Piece(NamedTuple):
     text: str
 
 
-def read_passage(base: KnowledgeBase, request: PassageRequest, reader: Reader) -> Passage:
+def read_passage(kb: KnowledgeBase, request: PassageRequest, reader: Reader) -> Passage:
     """A chunk's id names one version of its document, so all stretches read by one id are of that version."""
-    live, digest = require_live(base), first_point(request.chunk_id)
-    base.check_owner_for_search(live)
-    with base.ledger.begin() as db:
+    live, digest = require_live(kb), first_point(request.chunk_id)
+    kb.check_owner_for_search(live)
+    with kb.ledger.begin() as db:
         held = placements.readable(db, live.id, digest, reader) if digest.isprintable() else None
-        cut = cache.load_blobs(db, Cut, [held.cut_key]).get(held.cut_key) if held else None
+        cut = cache.load_blobs(db, ChunkedDocument, [held.chunks_key]).get(held.chunks_key) if held else None
     ids = point_ids(digest, len(cut.chunks.children)) if cut else []
     if not held or not cut or request.chunk_id not in ids:
         raise RaglineError("There is no such chunk. Its document may have changed or gone. Search again.")
@@ -104,7 +103,7 @@ def _end(text: str, start: int, max_tokens: int, embedding: EmbeddingVersion) ->
         if end < len(text):
             gaps = ((text.rfind(gap, start + size // 2, end), gap) for gap in (_JOINT, "\n", " "))
             end = next((at + len(gap) for at, gap in gaps if at >= 0), end)
-        [tokens] = dense.count_tokens(embedding, [text[start:end]])
+        [tokens] = embedder.count_tokens(embedding, [text[start:end]])
         if tokens <= max_tokens:
             return end
         size = max(1, (end - start) * max_tokens // tokens)

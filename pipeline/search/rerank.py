@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pipeline.chunk.context import embedded_text
-from pipeline.embed import files
-from pipeline.search.fusion import reciprocal_rank
-from pipeline.store import Found
-from schemas.errors import RaglineError
-from schemas.settings import SearchSettings
+from ragline.pipeline.chunk.context import embedded_text
+from ragline.pipeline.embed import model_files
+from ragline.pipeline.search.fusion import reciprocal_rank
+from ragline.pipeline.store import Found
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.settings import SearchSettings
 
 _RANK = 0.25  # The share of a score that comes from the rank before.
 _lock = threading.Lock()  # transformers reconfigures its tokenizer on each call.
@@ -19,7 +19,7 @@ _lock = threading.Lock()  # transformers reconfigures its tokenizer on each call
 
 def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> list[Found]:
     """Scores from 0 to 1. Rank decides among those that the model finds alike, or has not read."""
-    from pipeline.embed.vectors import encodable
+    from ragline.pipeline.embed.vectors import encodable
 
     texts: dict[str, str] = {}  # Equal texts are read once.
     for found in ranking:
@@ -46,10 +46,10 @@ def _in_context(found: Found) -> str:
 
 @functools.cache
 def _load(name: str) -> Any:
-    from pipeline.embed.reference import start_torch
+    from ragline.pipeline.embed.torch import start_torch
 
-    folder = files.weights(name, files.pin(name, None))
-    architectures = files.read_json(folder / "config.json").get("architectures", [])
+    folder = model_files.weights(name, model_files.pin(name, None))
+    architectures = model_files.read_json(folder / "config.json").get("architectures", [])
     # Any other model would get a scoring layer with random weights.
     if not any(it.endswith(("ForSequenceClassification", "ForCausalLM")) for it in architectures):
         raise RaglineError(f"{name} is not a cross-encoder. Check search.rerank_model.")
@@ -59,7 +59,7 @@ def _load(name: str) -> Any:
     try:
         model = CrossEncoder(str(folder), local_files_only=True, activation_fn=torch.nn.Sigmoid())
     except Exception as error:  # Each file format has errors of its own.
-        raise files.unreadable(folder, error) from error
+        raise model_files.unreadable(folder, error) from error
     if model.num_labels != 1:
         raise RaglineError(f"{name} gives {model.num_labels} scores, not one. Check search.rerank_model.")
     return model

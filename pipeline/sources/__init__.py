@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from pipeline.sources.rules import is_sidecar, why_left_out
-from schemas.config import SourceSettings
+from ragline.pipeline.sources.rules import is_sidecar, why_left_out
+from ragline.schemas.config import SourceSettings
 
 
 class Entry(NamedTuple):
     size: int
-    stamp: str | None  # Changes when the bytes do. None: not to be trusted, so the file is hashed.
+    listing_key: str | None  # Changes when the bytes do. None: not to be trusted, so the file is hashed.
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Listing:
             (self.sidecars if is_sidecar(path) else self.files)[path] = entry
 
 
-class Origin(Protocol):
+class Connector(Protocol):
     """The place behind a source. One object serves a process, from several threads."""
 
     def list(self, paths: Collection[str] = ()) -> Listing:
@@ -49,7 +49,7 @@ class Origin(Protocol):
     def has(self, path: str) -> bool:
         """Whether a sidecar that the listing lacked has appeared since."""
 
-    def stamp_of(self, path: str, data: bytes) -> str:
+    def listing_key_of(self, path: str, data: bytes) -> str:
         """The stamp that goes with bytes just read. Empty where a stamp never comes back after a change."""
 
     def read(self, path: str, limit: int) -> bytes:

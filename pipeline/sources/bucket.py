@@ -9,11 +9,11 @@ from typing import Any
 
 from fsspec.core import url_to_fs
 
-from pipeline.sources import Entry, Listing
-from pipeline.sources.remote import as_os_error, login
-from pipeline.sources.rules import is_sidecar, skip_reason
-from schemas.config import SourceSettings
-from schemas.urls import public_url
+from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources.remote import as_os_error, login
+from ragline.pipeline.sources.rules import is_sidecar, skip_reason
+from ragline.schemas.config import SourceSettings
+from ragline.schemas.urls import public_url
 
 
 class Bucket:
@@ -66,7 +66,7 @@ class Bucket:
             return not isinstance(error, FileNotFoundError)  # In doubt, the document stays closed.
         return True
 
-    def stamp_of(self, path: str, data: bytes) -> str:
+    def listing_key_of(self, path: str, data: bytes) -> str:
         with suppress(OSError), as_os_error(self._settings):
             files, root = self._place
             return _tag(files.info(f"{root}/{path}")) or ""

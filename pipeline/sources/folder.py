@@ -6,9 +6,9 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from pipeline.sources import Entry, Listing
-from pipeline.sources.rules import is_sidecar, misnamed_sidecar_of, skip_reason
-from schemas.config import SourceSettings
+from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources.rules import is_sidecar, misnamed_sidecar_of, skip_reason
+from ragline.schemas.config import SourceSettings
 
 # A file can change again within one tick of its clock, and some file systems tick every two seconds.
 _SETTLED_NS = 2_000_000_000
@@ -46,7 +46,7 @@ class Folder:
     def has(self, path: str) -> bool:
         return os.path.lexists(os.path.join(self._root, path))
 
-    def stamp_of(self, path: str, data: bytes) -> str:
+    def listing_key_of(self, path: str, data: bytes) -> str:
         return ""
 
     def read(self, path: str, limit: int) -> bytes:
@@ -79,8 +79,8 @@ class Folder:
             return False
         if sidecar or stat.S_ISREG(status.st_mode):
             fresh = now - status.st_ctime_ns < _SETTLED_NS or abs(now - status.st_mtime_ns) < _SETTLED_NS
-            stamp = None if fresh else f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            (listing.sidecars if sidecar else listing.files)[path] = Entry(status.st_size, stamp)
+            listing_key = None if fresh else f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            (listing.sidecars if sidecar else listing.files)[path] = Entry(status.st_size, listing_key)
             if not sidecar and not status.st_mode & (stat.S_IRGRP | stat.S_IROTH):
                 listing.private.append(path)
         elif not stat.S_ISLNK(status.st_mode):

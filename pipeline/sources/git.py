@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from pipeline.sources import Entry, Listing
-from pipeline.sources.remote import as_os_error, locked, login
-from pipeline.sources.rules import is_sidecar
-from schemas.base import digest
-from schemas.config import SourceSettings
-from schemas.urls import public_url
+from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources.remote import as_os_error, locked, login
+from ragline.pipeline.sources.rules import is_sidecar
+from ragline.schemas.base import digest
+from ragline.schemas.config import SourceSettings
+from ragline.schemas.urls import public_url
 
 _REF = "refs/heads/indexed"
 _NOT_FILES = {"120000": "link", "160000": "submodule"}
@@ -75,7 +75,7 @@ class Repository:
         except OSError:
             return True  # In doubt, the document stays closed.
 
-    def stamp_of(self, path: str, data: bytes) -> str:
+    def listing_key_of(self, path: str, data: bytes) -> str:
         blob = b"blob %d\0" % len(data) + data
         return hashlib.new(self._object_format, blob, usedforsecurity=False).hexdigest()
 

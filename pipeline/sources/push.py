@@ -3,11 +3,11 @@
 import errno
 from collections.abc import Collection
 
-from pipeline.ledger import pushed
-from pipeline.ledger.database import Ledger
-from pipeline.sources import Entry, Listing
-from pipeline.sources.rules import SIDECAR_SUFFIX, is_sidecar
-from schemas.ledger import Source
+from ragline.pipeline.ledger import pushed
+from ragline.pipeline.ledger.engine.database import Ledger
+from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, is_sidecar
+from ragline.schemas.ledger import Source
 
 
 class Pushes:
@@ -18,16 +18,16 @@ class Pushes:
     def list(self, paths: Collection[str] = ()) -> Listing:
         listing = Listing(partial=bool(paths), certain=True)
         with self._ledger.begin() as db:
-            for path, size, stamp, has_sidecar in pushed.listed(db, self._source.name, paths):
-                listing.add(self._source.settings, path, Entry(size, stamp))
+            for path, size, listing_key, has_sidecar in pushed.listed(db, self._source.name, paths):
+                listing.add(self._source.settings, path, Entry(size, listing_key))
                 if has_sidecar:
-                    listing.add(self._source.settings, path + SIDECAR_SUFFIX, Entry(0, stamp))
+                    listing.add(self._source.settings, path + SIDECAR_SUFFIX, Entry(0, listing_key))
         return listing
 
     def has(self, path: str) -> bool:
         return self._content(path) is not None
 
-    def stamp_of(self, path: str, data: bytes) -> str:
+    def listing_key_of(self, path: str, data: bytes) -> str:
         return ""
 
     def read(self, path: str, limit: int) -> bytes:

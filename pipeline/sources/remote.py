@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, unquote
 
 from filelock import FileLock
 
-from schemas.config import SourceSettings
-from schemas.urls import source_type, split_login
+from ragline.schemas.config import SourceSettings
+from ragline.schemas.urls import source_type, split_login
 
 
 def login(settings: SourceSettings) -> tuple[str, str] | None:
@@ -60,5 +60,5 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(item)
 
 
-def content_stamp(data: bytes) -> str:
+def content_key(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Callable, Collection
 from functools import lru_cache
 
-from schemas.access import Labels
-from schemas.config import Rule, SourceSettings
-from schemas.settings import Parser
+from ragline.schemas.access import Labels
+from ragline.schemas.config import Rule, SourceSettings
+from ragline.schemas.settings import Parser
 
 SIDECAR_SUFFIX = ".meta.json"
 # Names that people give a sidecar by mistake. The group is the name of the file that it is meant for.

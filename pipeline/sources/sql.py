@@ -14,12 +14,12 @@ from urllib.parse import quote
 from pydantic import TypeAdapter
 from sqlalchemy import NullPool, RowMapping, create_engine, make_url
 
-from pipeline.sources import Entry, Listing
-from pipeline.sources.remote import as_os_error, content_stamp, locked
-from pipeline.sources.rules import SIDECAR_SUFFIX
-from schemas.access import Acl
-from schemas.base import digest
-from schemas.config import SourceSettings
+from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources.remote import as_os_error, content_key, locked
+from ragline.pipeline.sources.rules import SIDECAR_SUFFIX
+from ragline.schemas.access import Acl
+from ragline.schemas.base import digest
+from ragline.schemas.config import SourceSettings
 
 _READ_ONLY = {"sqlite": "PRAGMA query_only = ON"} | dict.fromkeys(
     ("postgresql", "mysql", "mariadb", "oracle"), "SET TRANSACTION READ ONLY"
@@ -42,8 +42,8 @@ class Rows:
     def has(self, path: str) -> bool:
         return False  # Every row has a sidecar, or none does.
 
-    def stamp_of(self, path: str, data: bytes) -> str:
-        return content_stamp(data)
+    def listing_key_of(self, path: str, data: bytes) -> str:
+        return content_key(data)
 
     def read(self, path: str, limit: int) -> bytes:
         with suppress(sqlite3.Error):
@@ -82,7 +82,7 @@ class Rows:
                     files[path + SIDECAR_SUFFIX] = _sidecar(settings, row)
                 db.executemany("INSERT INTO files VALUES (?, ?)", files.items())
                 for name, data in files.items():
-                    listing.add(settings, name, Entry(len(data), content_stamp(data)))
+                    listing.add(settings, name, Entry(len(data), content_key(data)))
             db.commit()
         new.replace(self._snapshot)
         for old in set(new.parent.glob("*.db")) - {self._snapshot}:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from schemas.ledger import Mark
+from ragline.schemas.ledger import OwnerMark
 
 Sparse = dict[int, float]
 Condition = tuple[str, Sequence[str]]
@@ -58,7 +58,7 @@ class Store(Protocol):
 
     def exists(self) -> bool: ...
 
-    def create(self, mark: Mark) -> None:
+    def create(self, mark: OwnerMark) -> None:
         """Makes an empty collection, in place of any that is there."""
 
     def upsert(self, points: Sequence[Point]) -> None: ...
@@ -74,10 +74,10 @@ class Store(Protocol):
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         """Some points in the order of their ids, from `start` on, and where the next page starts."""
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[OwnerMark]:
         """Who last wrote this collection and the one behind the alias. Refuses a stranger's alias."""
 
-    def mark(self, mark: Mark) -> None:
+    def mark(self, mark: OwnerMark) -> None:
         """Notes who writes. Other processes see a run's first mark at once, and its last by `close`."""
 
     def aliased(self) -> tuple[str, str] | None:

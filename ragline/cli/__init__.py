@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ragline.cli import evaluation, indexing, reading, scheduling, serving, upkeep
+from ragline.cli import evaluation, indexing, reading, serving, upkeep
 
 app = typer.Typer(
     help="Keeps a Qdrant index, dense and BM25, true to a changing set of documents.",
@@ -22,7 +22,6 @@ app.add_typer(reading.commands)
 app.add_typer(evaluation.commands)
 app.add_typer(upkeep.commands)
 app.add_typer(serving.commands)
-app.add_typer(scheduling.commands)
 
 
 def main() -> None:
@@ -38,7 +37,7 @@ def main() -> None:
         if ending.code not in (2, 130):
             gc.freeze()  # Or Python's last collection goes through every imported module.
             raise
-        if pool := sys.modules.get("pipeline.parse.pool"):
+        if pool := sys.modules.get("ragline.pipeline.parse.sandbox"):
             pool.close_for_good()
         # The stores are closed by now. A thread that is still deep in a document has nothing to save.
         sys.stdout.flush()

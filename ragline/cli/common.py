@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ragline.schemas.errors import RaglineError
 from ragline.text import visible
-from schemas.errors import RaglineError
 
 if TYPE_CHECKING:
-    from flows.operation import Request
-    from pipeline.base import KnowledgeBase
-    from schemas.config import Project
+    from ragline.pipeline.knowledge_base import KnowledgeBase
+    from ragline.pipeline.operations.dispatch import Request
+    from ragline.schemas.config import Project
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config. Default: ./ragline.toml, if any.")
@@ -45,7 +45,7 @@ class _Stderr(logging.Handler):
 
 @contextmanager
 def project_of(config: Path | None) -> Iterator["Project"]:
-    from pipeline.config import load_project
+    from ragline.pipeline.config import load_project
 
     log = logging.getLogger("ragline")
     log.handlers, log.propagate = [_Stderr()], False
@@ -59,8 +59,8 @@ def explained() -> Iterator[None]:
     """Turns every error that a person can mend into one message and a status."""
     from pydantic import ValidationError
 
-    from pipeline.config import explain
-    from schemas.access import Reader
+    from ragline.pipeline.config import explain
+    from ragline.schemas.access import Reader
 
     try:
         yield
@@ -79,22 +79,22 @@ def explained() -> Iterator[None]:
 @contextmanager
 def opened(config: Path | None) -> Iterator["KnowledgeBase"]:
     with project_of(config) as project:
-        from pipeline.base import KnowledgeBase
+        from ragline.pipeline.knowledge_base import KnowledgeBase
 
-        with KnowledgeBase(project) as base:
-            yield base
+        with KnowledgeBase(project) as kb:
+            yield kb
 
 
 def perform(request: "Request", config: Path | None, as_json: bool, prefect: bool = False) -> None:
     with project_of(config) as project:
-        from ragline import operations
         from ragline.cli import show
         from ragline.cli.progress import ProgressLine
-        from schemas.reports import RulesRequest
+        from ragline.flows import launch
+        from ragline.schemas.reports import RulesRequest
 
         if isinstance(request, RulesRequest):  # A person gave this command, which a schedule cannot claim.
             request = request.model_copy(update={"restore_rules": True})
         with ProgressLine() as progress:
-            report = operations.perform(project, request, progress, prefect)
+            report = launch.perform(project, request, progress, prefect)
         show.report(report, show.operation, as_json)
     raise typer.Exit(int(report.needs_a_person))

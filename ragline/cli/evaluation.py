@@ -8,7 +8,7 @@ import typer
 from ragline.cli.common import ConfigOption, JsonOption, opened, say
 
 if TYPE_CHECKING:
-    from schemas.evaluation import Evaluation, Worse
+    from ragline.schemas.evaluation import Evaluation, Worse
 
 commands = typer.Typer()
 
@@ -27,15 +27,15 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score retrieval on a golden set, and compare generations."""
-    with opened(config) as base:
-        from pipeline.index.generations import find_generation, require_live
-        from pipeline.search.evaluate import evaluate
-        from pipeline.search.golden import load_golden
+    with opened(config) as kb:
         from ragline.cli import show
+        from ragline.pipeline.converge.generations import find_generation, require_live
+        from ragline.pipeline.evaluate.golden import load_golden
+        from ragline.pipeline.evaluate.scoring import evaluate
 
-        queries, live = load_golden(golden), require_live(base)
-        chosen = [find_generation(base, id) for id in dict.fromkeys(generation or ())] or [live]
-        show.report(evaluate(base, queries, chosen, top_k), _show, as_json)
+        queries, live = load_golden(golden), require_live(kb)
+        chosen = [find_generation(kb, id) for id in dict.fromkeys(generation or ())] or [live]
+        show.report(evaluate(kb, queries, chosen, top_k), _show, as_json)
 
 
 def _show(found: "Evaluation") -> None:

@@ -76,7 +76,7 @@ def sync(
     as_json: JsonOption = False,
 ) -> None:
     """Bring the index up to date with its sources."""
-    from schemas.reports import SyncRequest
+    from ragline.schemas.reports import SyncRequest
 
     with explained():
         request = SyncRequest(
@@ -94,7 +94,7 @@ def sync(
 @commands.command()
 def retry(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Sync, and try failed documents and dead letters again although nothing has changed."""
-    from schemas.reports import SyncRequest
+    from ragline.schemas.reports import SyncRequest
 
     perform(SyncRequest(retry=True, rehash=True), config, as_json)
 
@@ -107,12 +107,12 @@ def acknowledge(
     as_json: JsonOption = False,
 ) -> None:
     """Accept failed documents until their files change, so that only new failures need a person."""
-    with opened(config) as base:
+    with opened(config) as kb:
         import json
 
-        from pipeline.index import sync
+        from ragline.pipeline.operations import sync
 
-        failures = sync.acknowledge(base, source, path)
+        failures = sync.acknowledge(kb, source, path)
         if as_json:
             print(json.dumps({"acknowledged": [it.model_dump() for it in failures]}))
         else:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from pipeline.executor import Progress
+from ragline.pipeline.executor import Progress
 
 
 class ProgressLine(Progress):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from ragline.cli.common import ConfigOption, JsonOption, SourceArgument, opened, project_of, say
-from schemas.errors import DocumentError, RaglineError, Skipped
+from ragline.schemas.errors import DocumentError, RaglineError, Skipped
 
 commands = typer.Typer()
 
@@ -35,11 +35,11 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find chunks, each with its parent and a citation."""
-    with opened(config) as base:
-        from pipeline.search import search as find
+    with opened(config) as kb:
         from ragline.cli import show
-        from schemas.access import Reader
-        from schemas.search import SearchRequest
+        from ragline.pipeline.search import search as find
+        from ragline.schemas.access import Reader
+        from ragline.schemas.search import SearchRequest
 
         wanted: dict[str, tuple[str, ...]] = {}
         for item in filter or ():
@@ -61,7 +61,7 @@ def search(
                 max_tokens=max_tokens,
                 rerank=rerank,
             )
-            show.report(find(base, request, reader), show.hits, as_json)
+            show.report(find(kb, request, reader), show.hits, as_json)
 
 
 @commands.command()
@@ -72,8 +72,8 @@ def inspect(
 ) -> None:
     """Parse and chunk one file. Stores and embeds nothing."""
     with project_of(config) as project:
-        from pipeline.inspection import inspect_file
         from ragline.cli import show
+        from ragline.pipeline.views.inspect import inspect_file
 
         try:
             show.report(inspect_file(project.config, file), show.inspection, as_json)
@@ -85,14 +85,14 @@ def inspect(
 @commands.command()
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show counts, generations, failures and the last runs."""
-    with opened(config) as base:
-        base.check_owner()
-        from pipeline import status
+    with opened(config) as kb:
+        kb.check_owner()
         from ragline.cli import show
+        from ragline.pipeline.views import status
 
-        show.report(status.status(base, base.config), show.status, as_json)
+        show.report(status.status(kb, kb.config), show.status, as_json)
         try:
-            base.check_present()
+            kb.check_present()
         except RaglineError as error:  # The counts are still true, and the next sync repairs this.
             say(str(error), err=True)
 
@@ -105,8 +105,8 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Show a document's versions and audit trail."""
-    with opened(config) as base:
-        from pipeline import status
+    with opened(config) as kb:
         from ragline.cli import show
+        from ragline.pipeline.views import status
 
-        show.report(status.history(base, source, path), show.history, as_json)
+        show.report(status.history(kb, source, path), show.history, as_json)

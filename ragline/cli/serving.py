@@ -2,12 +2,13 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import typer
 
 from ragline.cli.common import ConfigOption, project_of
-from schemas.errors import RaglineError
+from ragline.schemas.errors import RaglineError
 
 commands = typer.Typer()
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -21,7 +22,7 @@ def serve(
 ) -> None:
     """Take webhooks, events and pushes, work the queue off, answer searches, and serve the console."""
     with project_of(config) as project:
-        from ragline.server import process
+        from ragline.http import process
 
         process.serve(project, host, port)
     os._exit(0)  # Python would wait for an update's threads, whose jobs are back in the queue by now.
@@ -42,17 +43,15 @@ def token(
 ) -> None:
     """Print a signed, expiring bearer token for the server."""
     with project_of(config) as project:
-        from ragline.server import tokens
-        from schemas.access import Reader
+        from ragline.http import auth
+        from ragline.schemas.access import Reader
 
         if not (found := re.fullmatch(r"([1-9][0-9]{0,8})([smhd]?)", expires)):
             raise RaglineError(f"--expires takes 90s, 15m, 12h or 30d, not {expires}")
         if all_tenants and scope != "admin":
             raise RaglineError("--all-tenants goes with --scope admin.")
         reader = Reader(tenant=tenant, principals=tuple(principal or ()))
-        typer.echo(
-            tokens.issue(project, scope, reader, int(found[1]) * _SECONDS[found[2] or "s"], all_tenants)
-        )
+        typer.echo(auth.issue(project, scope, reader, int(found[1]) * _SECONDS[found[2] or "s"], all_tenants))
 
 
 @commands.command()
@@ -63,10 +62,24 @@ def mcp(
 ) -> None:
     """Let an agent search and read the documents: an MCP server on stdio."""
     with project_of(config) as project:
-        from schemas.access import Reader
+        from ragline.schemas.access import Reader
 
         reader = Reader(tenant=tenant, principals=tuple(principal or ()))
-        from ragline.mcp import server
+        from ragline.mcp import serve
 
-        server.serve(project, reader)
+        serve(project, reader)
     os._exit(0)  # Python would wait for a thread that is still loading the model.
+
+
+@commands.command()
+def schedule(
+    prefect: Annotated[
+        bool, typer.Option("--prefect", help="Also look for an API in the active Prefect profile.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Serve the flows as Prefect deployments, on their schedules, until stopped."""
+    with project_of(config) as project, suppress(KeyboardInterrupt):
+        from ragline.flows.schedule import serve_schedules
+
+        serve_schedules(project, prefect)

@@ -9,9 +9,9 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ragline.cli.common import say
-from schemas.reports import Failure, GenerationStatus, History, Inspection, Report, Status, SyncReport
-from schemas.search import SearchResult
-from schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
+from ragline.schemas.reports import Failure, GenerationStatus, History, Inspection, Report, Status, SyncReport
+from ragline.schemas.search import SearchResult
+from ragline.schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
 
 R = TypeVar("R", bound=BaseModel)
 _MOST_LINES = 30

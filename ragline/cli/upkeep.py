@@ -35,7 +35,7 @@ def reconcile(
     as_json: JsonOption = False,
 ) -> None:
     """Compare sources, ledger and Qdrant, and repair what differs."""
-    from schemas.upkeep import ReconcileRequest
+    from ragline.schemas.upkeep import ReconcileRequest
 
     request = ReconcileRequest(dry_run=dry_run, adopt=adopt, allow_mass_delete=allow_mass_delete)
     perform(request, config, as_json, prefect)
@@ -54,7 +54,7 @@ def rebuild(
     as_json: JsonOption = False,
 ) -> None:
     """Build a new generation from the config, check it, and make it live."""
-    from schemas.upkeep import RebuildRequest
+    from ragline.schemas.upkeep import RebuildRequest
 
     perform(RebuildRequest(swap=not no_swap, force=force), config, as_json, prefect)
 
@@ -66,7 +66,7 @@ def promote(
     as_json: JsonOption = False,
 ) -> None:
     """Catch a generation up and make it live."""
-    from schemas.upkeep import PromoteRequest
+    from ragline.schemas.upkeep import PromoteRequest
 
     perform(PromoteRequest(generation=id), config, as_json)
 
@@ -79,7 +79,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Catch an earlier generation up and make it live again."""
-    from schemas.upkeep import RollbackRequest
+    from ragline.schemas.upkeep import RollbackRequest
 
     perform(RollbackRequest(generation=id), config, as_json, prefect)
 
@@ -91,7 +91,7 @@ def discard(
     as_json: JsonOption = False,
 ) -> None:
     """Drop the generation of a rebuild that was stopped, refused or is not wanted."""
-    from schemas.upkeep import DiscardRequest
+    from ragline.schemas.upkeep import DiscardRequest
 
     perform(DiscardRequest(generation=id), config, as_json)
 
@@ -99,7 +99,7 @@ def discard(
 @commands.command()
 def gc(prefect: PrefectOption = False, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Remove the generations and deleted documents whose retention is over."""
-    from schemas.upkeep import GcRequest
+    from ragline.schemas.upkeep import GcRequest
 
     perform(GcRequest(), config, as_json, prefect)
 
@@ -112,7 +112,7 @@ def purge(
     as_json: JsonOption = False,
 ) -> None:
     """Erase a document or a source now, from every generation and cache."""
-    from schemas.upkeep import PurgeRequest
+    from ragline.schemas.upkeep import PurgeRequest
 
     perform(PurgeRequest(source=source, path=path), config, as_json)
 
@@ -124,12 +124,12 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Write a consistent copy of the SQLite ledger."""
-    with opened(config) as base:
+    with opened(config) as kb:
         import json
 
-        from pipeline import backup
+        from ragline.pipeline.operations import backup
 
-        backup.backup(base, file)
+        backup.backup(kb, file)
         if as_json:
             print(json.dumps({"file": str(file), "bytes": file.stat().st_size}))
         else:

@@ -9,11 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.chunk import chunk_document
-from schemas.chunk import Chunks
-from schemas.document import Block, Document
-from schemas.errors import DocumentError
-from schemas.settings import ChunkingSettings
+from ragline.pipeline.chunk import chunk_document
+from ragline.schemas.document import Block, Chunks, Document
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import ChunkingSettings
 
 Count = Callable[[Sequence[str]], list[int]]
 STRATEGIES = ["parent-child", "structure", "page", "recursive"]

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pipeline.config import load_project
+from ragline.pipeline.config import load_project
 
 
 @pytest.mark.parametrize(

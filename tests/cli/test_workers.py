@@ -10,8 +10,8 @@ import time
 import psutil
 import pytest
 
-from pipeline.parse import pool
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import sandbox
+from ragline.schemas.settings import ParsingSettings
 from tests.kit import counts, finish, start
 
 
@@ -73,9 +73,9 @@ def test_scanned_pages_are_picked_up_once_tesseract_is_there(home):
 
 def test_the_worker_of_a_large_parent_is_kept():
     settings, ballast = ParsingSettings(max_memory_mb=512), b"x" * 200 * 2**20
-    pool.close()
+    sandbox.close()
     workers = []
     for _ in range(2):
-        assert pool.parse_isolated([(b"words", ".txt", "auto")], settings)[0].markdown == "words"
+        assert sandbox.parse_isolated([(b"words", ".txt", "auto")], settings)[0].markdown == "words"
         workers.append(multiprocessing.active_children())
     assert ballast and workers[0] == workers[1] != []

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from tests.console.kit import furnish
+from tests.http.running import Server
 from tests.kit import FakeModel, Home
-from tests.server.running import Server
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from schemas.ledger import document_id
+from ragline.schemas.ledger import document_id
 from tests.console.kit import HOSTILE, HOSTILE_PATH, sign_in
-from tests.server.running import Server
+from tests.http.running import Server
 
 expect.set_options(timeout=30_000)
 

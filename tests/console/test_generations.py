@@ -3,8 +3,8 @@
 import os
 
 from tests.console.test_guards import hidden, signed_in
+from tests.http.running import Server, until
 from tests.kit import refuse
-from tests.server.running import Server, until
 
 REBUILD = "/console/generations/rebuild"
 

@@ -8,10 +8,10 @@ import time
 import httpx
 import pytest
 
-from ragline.console import sessions
-from schemas.ledger import document_id
+from ragline.http.console import sessions
+from ragline.schemas.ledger import document_id
+from tests.http.running import Server, until
 from tests.kit import start
-from tests.server.running import Server, until
 
 MERGER, LEAVE = (
     f"/console/documents/{document_id(*it)}" for it in [("globex", "merger.md"), ("docs", "leave.md")]

@@ -5,17 +5,17 @@ import unicodedata
 
 import pytest
 
-from pipeline.browse import list_documents, stored_document
-from pipeline.health import health
-from pipeline.index import sources
-from pipeline.index.generations import find_generation
-from pipeline.index.work import Run
-from pipeline.ledger import placements, runs, tables
-from pipeline.status import status
-from ragline.server import metrics
-from schemas.browse import DocumentQuery, Share
-from schemas.errors import DocumentError
-from schemas.ledger import document_id
+from ragline.http import metrics
+from ragline.pipeline.converge.generations import find_generation
+from ragline.pipeline.ledger import placements, runs, tables
+from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.run import Run
+from ragline.pipeline.views.browse import list_documents, stored_document
+from ragline.pipeline.views.health import health
+from ragline.pipeline.views.status import status
+from ragline.schemas.browse import DocumentQuery, Share
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.ledger import document_id
 from tests.kit import refuse
 
 
@@ -27,8 +27,8 @@ def home(home, new_ledger, monkeypatch):
 
 
 def findings(home):
-    with home.open() as base:
-        return " ".join(it.text for it in health(base, base.config, status(base, base.config)).findings)
+    with home.open() as kb:
+        return " ".join(it.text for it in health(kb, kb.config, status(kb, kb.config)).findings)
 
 
 def test_pages_hold_each_document_once_and_filters_are_literal(home):
@@ -39,10 +39,10 @@ def test_pages_hold_each_document_once_and_filters_are_literal(home):
     home.sync()
     (home.docs / "gone.md").unlink()
     home.sync()
-    with home.open() as base:
+    with home.open() as kb:
 
         def paths(size=50, **query):
-            return [row.path for row in list_documents(base, DocumentQuery(**query), None, size).rows]
+            return [row.path for row in list_documents(kb, DocumentQuery(**query), None, size).rows]
 
         assert [it for page in range(1, 6) for it in paths(5, page=page)] == paths()
         assert set(paths()) == set(names) and paths(5, page=99) == paths()[20:]
@@ -58,10 +58,10 @@ def test_a_retained_generation_shows_no_text_that_was_deleted_or_replaced(home):
     home.write("edited.md", "New text.")
     (home.docs / "deleted.md").unlink()
     home.sync()
-    with home.open() as base:
-        old = find_generation(base, 1)
+    with home.open() as kb:
+        old = find_generation(kb, 1)
         cuts = [
-            stored_document(base, document_id("docs", f"{it}.md"), old, None).cut
+            stored_document(kb, document_id("docs", f"{it}.md"), old, None).cut
             for it in ("kept", "edited", "deleted")
         ]
     assert [bool(it) for it in cuts] == [True, False, False]
@@ -71,7 +71,7 @@ def test_health_notices_what_keeps_the_index_from_being_fresh_and_whole(home):
     home.write("a.md", "Some text.")
     home.sync()
     assert not findings(home)
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         placements.reopen(db, 1)
         db.execute(tables.runs.update().values(started_at=time.time() - 2 * 86400))
     assert "no sync in the last day" in findings(home) and "not written to the end: 1" in findings(home)
@@ -123,8 +123,8 @@ def test_a_source_stays_stale_after_a_failed_or_killed_sync_while_another_succee
 
 def test_a_source_that_changes_hands_shows_nothing_of_its_former_tenant(home):
     def seen(tenant, state=""):
-        with home.open() as base:
-            page = list_documents(base, DocumentQuery(state=state), Share(tenant, ["docs"]), 50)
+        with home.open() as kb:
+            page = list_documents(kb, DocumentQuery(state=state), Share(tenant, ["docs"]), 50)
         return sorted(row.path for row in page.rows)
 
     home.write("merger.md", "Globex buys Initech.")
@@ -136,8 +136,8 @@ def test_a_source_that_changes_hands_shows_nothing_of_its_former_tenant(home):
     home.docs = home.root / "new"
     home.write("index.md", "Of another.")
     home.configure('tenant = "acmé"')
-    with home.open() as base:
-        sources.record_if_new(Run(base))
+    with home.open() as kb:
+        recorded_sources.record_if_new(Run(kb))
     assert not seen("acmé")
     home.sync()
     assert (seen("acmé"), seen("acmé", "deleted"), seen("Acmé", "deleted")) == (
@@ -145,10 +145,10 @@ def test_a_source_that_changes_hands_shows_nothing_of_its_former_tenant(home):
         [],
         ["merger.md"],
     )
-    with home.open() as base:
-        live, share = find_generation(base, 1), Share("acmé", ["docs"])
+    with home.open() as kb:
+        live, share = find_generation(kb, 1), Share("acmé", ["docs"])
         index, merger = (
-            stored_document(base, document_id("docs", it), live, share) for it in ("index.md", "merger.md")
+            stored_document(kb, document_id("docs", it), live, share) for it in ("index.md", "merger.md")
         )
     assert not merger and [entry.version for entry in index.audit] == [2]
 
@@ -165,15 +165,13 @@ def test_a_document_that_a_swap_left_out_is_shown_as_failed(home):
     home.configure('[embedding]\nmodel = "other/model"')
     home.run("rebuild", "--force", status=1)
     assert findings(home) == "Documents that failed: 1."
-    with home.open() as base:
+    with home.open() as kb:
         for state, path in (("failed", "bad.md"), ("indexed", "good.md")):
-            [row] = list_documents(base, DocumentQuery(state=state), None, 50).rows
+            [row] = list_documents(kb, DocumentQuery(state=state), None, 50).rows
             assert (row.path, row.state) == (path, state)
         for generation, reason in ((1, None), (2, "the model refuses this text")):
-            found = stored_document(
-                base, document_id("docs", "bad.md"), find_generation(base, generation), None
-            )
+            found = stored_document(kb, document_id("docs", "bad.md"), find_generation(kb, generation), None)
             assert found.row.reason == reason
-        assert b"ragline_failed_documents 1.0" in metrics.render(base)
+        assert b"ragline_failed_documents 1.0" in metrics.render(kb)
         home.run("acknowledge")
-        assert b"ragline_failed_documents 0.0" in metrics.render(base) and not findings(home)
+        assert b"ragline_failed_documents 0.0" in metrics.render(kb) and not findings(home)

@@ -6,7 +6,7 @@ import pytest
 
 from docs.generate import DOCS, fill, outdated
 from ragline.cli import upkeep
-from schemas.settings import ChunkingSettings
+from ragline.schemas.settings import ChunkingSettings
 
 
 def test_they_are_up_to_date():

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
 from docs.generate import DOCS, choices, commands
-from schemas.config import Config
+from ragline.schemas.config import Config
 from tests.kit import ROOT
 
 README = ROOT / "README.md"

@@ -8,7 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.embed.bm25 import AVERAGE_LENGTH, K1, B, document_vector, identifier_vector, query_vector, terms
+from ragline.pipeline.embed.bm25 import (
+    AVERAGE_LENGTH,
+    K1,
+    B,
+    document_vector,
+    identifier_vector,
+    query_vector,
+    terms,
+)
 
 
 def search(query: str, *texts: str) -> list[str]:

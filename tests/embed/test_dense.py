@@ -15,10 +15,12 @@ import numpy as np
 import psutil
 import pytest
 
-from pipeline.embed import cache, dense, lookup, prepared, probes, quantise, tokens
-from schemas.errors import RaglineError
-from schemas.recipe import EmbeddingVersion
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import bpe_lookup, cache, check, embedder
+from ragline.pipeline.embed.onnx import cached, quantise
+from ragline.pipeline.embed.tokenizer import load_tokenizer
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.recipe import EmbeddingVersion
+from ragline.schemas.settings import EmbeddingSettings
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = EmbeddingSettings()
@@ -33,65 +35,65 @@ TEXTS = [
 ]
 LOAD = """
 import sys
-from pipeline.embed import dense
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import embedder
+from ragline.schemas.settings import EmbeddingSettings
 assert not {"numpy", "onnxruntime", "huggingface_hub"} & set(sys.modules)
-version = dense.resolve(EmbeddingSettings())
-dense.load(version, EmbeddingSettings()).embed_query("holiday")
+version = embedder.resolve(EmbeddingSettings())
+embedder.load(version, EmbeddingSettings()).embed_query("holiday")
 print(sorted({"torch", "transformers"} & set(sys.modules)))
 """
 
 
 @pytest.fixture(scope="module")
 def version() -> EmbeddingVersion:
-    return dense.resolve(SETTINGS)
+    return embedder.resolve(SETTINGS)
 
 
 @pytest.fixture(scope="module")
-def embedder(version: EmbeddingVersion) -> dense.Embedder:
-    return dense.load(version, SETTINGS)
+def loaded(version: EmbeddingVersion) -> embedder.Embedder:
+    return embedder.load(version, SETTINGS)
 
 
 @pytest.fixture
-def tuned(embedder: dense.Embedder) -> dense.Embedder:
+def tuned(loaded: embedder.Embedder) -> embedder.Embedder:
     import torch
 
     if torch.accelerator.is_available():
         pytest.skip("this machine embeds on its GPU")
-    return embedder
+    return loaded
 
 
 def test_the_version_is_pinned(version: EmbeddingVersion) -> None:
     assert (len(version.revision), version.dimension, version.max_tokens) == (40, 384, 32766)
-    assert dense.resolve(EmbeddingSettings(revision=version.revision)) == version
+    assert embedder.resolve(EmbeddingSettings(revision=version.revision)) == version
 
 
 @pytest.mark.parametrize("key", ["query_prompt", "document_prompt"])
 def test_a_prompt_that_would_displace_the_cls_token_is_refused(version: EmbeddingVersion, key: str) -> None:
-    assert dense.resolve(SETTINGS.model_copy(update={key: ""})) == version
+    assert embedder.resolve(SETTINGS.model_copy(update={key: ""})) == version
     with pytest.raises(RaglineError, match="CLS token and has include_prompt off"):
-        dense.resolve(SETTINGS.model_copy(update={key: "query: "}))
+        embedder.resolve(SETTINGS.model_copy(update={key: "query: "}))
 
 
-def test_int8_agrees_with_sentence_transformers(version: EmbeddingVersion, tuned: dense.Embedder) -> None:
-    original = dense.load(version, EmbeddingSettings(runtime="sentence-transformers"))
+def test_int8_agrees_with_sentence_transformers(version: EmbeddingVersion, tuned: embedder.Embedder) -> None:
+    original = embedder.load(version, EmbeddingSettings(runtime="sentence-transformers"))
     cosines = (tuned.embed_documents(TEXTS) * original.embed_documents(TEXTS)).sum(axis=1)
     assert (tuned.runtime, original.runtime) == ("onnx-int8", "sentence-transformers")
     assert cosines.mean() >= 0.995
     assert cosines.min() >= 0.99
 
 
-def test_a_vector_does_not_depend_on_its_batch(tuned: dense.Embedder) -> None:
+def test_a_vector_does_not_depend_on_its_batch(tuned: embedder.Embedder) -> None:
     together = tuned.embed_documents(TEXTS)
     assert np.array_equal(together, np.vstack([tuned.embed_documents([text]) for text in TEXTS]))
     assert together.dtype == np.float32
     assert np.allclose(np.linalg.norm(together, axis=1), 1, atol=1e-5)
 
 
-def test_a_query_finds_its_answer_in_another_language(embedder: dense.Embedder) -> None:
-    scores = embedder.embed_documents(TEXTS[:5]) @ embedder.embed_query("are flights on work trips refunded?")
+def test_a_query_finds_its_answer_in_another_language(loaded: embedder.Embedder) -> None:
+    scores = loaded.embed_documents(TEXTS[:5]) @ loaded.embed_query("are flights on work trips refunded?")
     assert scores.argmax() == 1
-    assert np.isfinite(embedder.embed_query("an undecodable argument: \udcff")).all()
+    assert np.isfinite(loaded.embed_query("an undecodable argument: \udcff")).all()
 
 
 @pytest.mark.usefixtures("tuned")
@@ -101,14 +103,14 @@ def test_later_runs_need_no_torch_and_no_network() -> None:
 
 
 def test_the_lookup_gives_the_full_tokenizers_ids(version: EmbeddingVersion) -> None:
-    tokenizer = tokens.load(version.model, version.revision)
-    quick = lookup.Lookup(tokenizer.path)
+    tokenizer = load_tokenizer(version.model, version.revision)
+    quick = bpe_lookup.Lookup(tokenizer.path)
     odd = [unicodedata.normalize("NFD", TEXTS[1]), "-" * 500, " \t\r\n\n  ", "\x7f\ufffd", "aaaaaaa" * 9]
-    for text in [*TEXTS, *probes.CALIBRATION, *probes.CHECK, *odd]:
+    for text in [*TEXTS, *check.CALIBRATION, *check.CHECK, *odd]:
         assert quick.encode(text) == tokenizer.full.encode(text, add_special_tokens=False).ids
     for text in ["stop at <|endoftext|> here", "x" * 3000, "a\0b"]:
         assert quick.encode(text) is None
-        assert dense.count_tokens(version, [text]) == [len(tokenizer.full.encode(text)) - 2]
+        assert embedder.count_tokens(version, [text]) == [len(tokenizer.full.encode(text)) - 2]
 
 
 def test_int8_weights_cannot_saturate() -> None:
@@ -123,17 +125,19 @@ def test_int8_weights_cannot_saturate() -> None:
 def test_a_damaged_cache_is_made_again(
     version: EmbeddingVersion, damage: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    good = prepared.location(version)
+    good = cached.location(version)
     monkeypatch.setenv("RAGLINE_CACHE", str(tmp_path))
-    bad = shutil.copytree(good, prepared.location(version))
+    bad = shutil.copytree(good, cached.location(version))
     size = (bad / "weights").stat().st_size
-    os.truncate(bad / (prepared.REPORT if damage == "report" else "weights"), 100)
+    os.truncate(bad / (cached.REPORT if damage == "report" else "weights"), 100)
     if damage == "zeroed":
         os.truncate(bad / "weights", size)
-    monkeypatch.setattr(prepared, "_run_child", lambda _, to: shutil.copytree(good, to, dirs_exist_ok=True))
-    repaired = prepared.load(version)
+    monkeypatch.setattr(cached, "_run_child", lambda _, to: shutil.copytree(good, to, dirs_exist_ok=True))
+    repaired = cached.load(version)
     assert repaired
-    assert np.array_equal(repaired.embed_query("leave"), dense.load(version, SETTINGS).embed_query("leave"))
+    assert np.array_equal(
+        repaired.embed_query("leave"), embedder.load(version, SETTINGS).embed_query("leave")
+    )
     shutil.rmtree(bad)
 
 
@@ -143,7 +147,7 @@ def test_an_unwritable_cache_gives_one_message(
     (tmp_path / "file").touch()
     monkeypatch.setenv("RAGLINE_CACHE", str(tmp_path / "file"))
     with pytest.raises(RaglineError, match="set RAGLINE_CACHE"):
-        prepared.load(version)
+        cached.load(version)
 
 
 def test_a_model_that_cannot_be_downloaded_gives_one_message(tmp_path: Path) -> None:
@@ -153,7 +157,7 @@ def test_a_model_that_cannot_be_downloaded_gives_one_message(tmp_path: Path) -> 
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.usefixtures("embedder")
+@pytest.mark.usefixtures("loaded")
 def test_a_stopped_preparation_leaves_no_child_and_no_model(stop: signal.Signals, tmp_path: Path) -> None:
     for part in ("facts", "tokenizers"):
         shutil.copytree(cache.root() / part, tmp_path / part)
@@ -171,4 +175,4 @@ def test_a_stopped_preparation_leaves_no_child_and_no_model(stop: signal.Signals
         while child.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
             time.sleep(0.02)
-    assert not any(tmp_path.glob(f"models/*/{prepared.REPORT}"))
+    assert not any(tmp_path.glob(f"models/*/{cached.REPORT}"))

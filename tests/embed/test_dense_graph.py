@@ -11,9 +11,9 @@ import torch
 from sentence_transformers.sentence_transformer.modules import Pooling
 from transformers import AutoConfig, AutoModel
 
-from pipeline.embed import attention, export, layout, quantise, tuned
-from pipeline.embed.graph import Editor
-from pipeline.embed.vectors import Vectors
+from ragline.pipeline.embed.onnx import export, optimise, quantise, runtime
+from ragline.pipeline.embed.onnx.graph import Editor
+from ragline.pipeline.embed.vectors import Vectors
 
 TEXTS = [np.random.default_rng(0).integers(3, 100, size).tolist() for size in (41, 1, 2, 6, 20)]
 SIZES = {"vocab_size": 100, "hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}
@@ -55,26 +55,26 @@ def exported(request: pytest.FixtureRequest) -> Exported:
 
 
 def embed(path: Path) -> Vectors:
-    session = tuned.open_session(path)
+    session = runtime.open_session(path)
     return np.vstack([session.run(None, {"ids": np.array([ids])})[0] for ids in TEXTS])
 
 
 def test_the_attention_rewrites_change_no_result(exported: Exported, tmp_path: Path) -> None:
     model = onnx.load_from_string(exported.model.SerializeToString())
-    Editor(model.graph, "layout").rewrite(layout.without_copies)
-    Editor(model.graph, "attention").rewrite(attention.without_waste)
-    onnx.save(model, tmp_path / tuned.GRAPH)
-    assert np.allclose(embed(tmp_path / tuned.GRAPH), exported.expected, atol=1e-4)
+    Editor(model.graph, "layout").rewrite(optimise.without_copies)
+    Editor(model.graph, "attention").rewrite(optimise.without_waste)
+    onnx.save(model, tmp_path / runtime.GRAPH)
+    assert np.allclose(embed(tmp_path / runtime.GRAPH), exported.expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("form", ["int8", "uint8"])
 def test_an_integer_form_is_close_and_lean(exported: Exported, form: str, tmp_path: Path) -> None:
     (tmp_path / "out").mkdir()
-    quantise.save(exported.model, exported.peaks, form, tmp_path / tuned.GRAPH)
-    tuned.open_session(tmp_path / tuned.GRAPH, optimise_into=tmp_path / "out")
-    errors = np.linalg.norm(embed(tmp_path / "out" / tuned.GRAPH) - exported.expected, axis=1)
+    quantise.save(exported.model, exported.peaks, form, tmp_path / runtime.GRAPH)
+    runtime.open_session(tmp_path / runtime.GRAPH, optimise_into=tmp_path / "out")
+    errors = np.linalg.norm(embed(tmp_path / "out" / runtime.GRAPH) - exported.expected, axis=1)
     assert (errors / np.linalg.norm(exported.expected, axis=1)).max() < 0.06
-    nodes = onnx.load(tmp_path / "out" / tuned.GRAPH).graph.node
+    nodes = onnx.load(tmp_path / "out" / runtime.GRAPH).graph.node
     counts = Counter(node.op_type for node in nodes)
     assert not counts["SkipLayerNormalization"]
     if exported.kind != "qwen3":

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from pipeline.embed import files
-from schemas.errors import RaglineError
+from ragline.pipeline.embed import model_files
+from ragline.schemas.errors import RaglineError
 
 MODEL, COMMIT = "org/model", "a" * 40
 FILES = {"config.json": b"{}", "tokenizer.json": b"{ }", "model.safetensors": b"weights"}
@@ -53,17 +53,17 @@ def hub(tmp_path, monkeypatch):
 
 def test_the_rest_of_a_partly_cached_model_is_downloaded_once(hub):
     hf_hub_download(MODEL, "config.json")
-    folder = files.weights(MODEL, files.pin(MODEL, None))
+    folder = model_files.weights(MODEL, model_files.pin(MODEL, None))
     assert {file.name for file in folder.iterdir()} == set(FILES)
     hub.requests = 0
-    assert (files.weights(MODEL, COMMIT), hub.requests) == (folder, 0)
+    assert (model_files.weights(MODEL, COMMIT), hub.requests) == (folder, 0)
 
 
 def test_with_no_network_a_whole_copy_is_used_and_a_partial_one_is_not(hub, monkeypatch):
     def offline():
         with monkeypatch.context() as patch:
             patch.setattr(constants, "HF_HUB_OFFLINE", True)
-            return files.weights(MODEL, COMMIT)
+            return model_files.weights(MODEL, COMMIT)
 
     hf_hub_download(MODEL, "config.json")
     with pytest.raises(RaglineError, match="could not be downloaded"):

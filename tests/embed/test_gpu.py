@@ -3,26 +3,26 @@
 import numpy as np
 import pytest
 
-from pipeline.embed import dense, gpu, probes
-from pipeline.embed.reference import ReferenceEmbedder
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import check, embedder, gpu
+from ragline.pipeline.embed.torch import ReferenceEmbedder
+from ragline.schemas.settings import EmbeddingSettings
 
 
 @pytest.fixture(scope="module")
 def small():
-    version = dense.resolve(EmbeddingSettings(model="sentence-transformers/all-MiniLM-L6-v2"))
+    version = embedder.resolve(EmbeddingSettings(model="sentence-transformers/all-MiniLM-L6-v2"))
     return version, ReferenceEmbedder(version)
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(gpu, "_BATCH_TOKENS", 128)
-    monkeypatch.setattr(gpu.check, "documents", lambda version: probes.QUERIES)
+    monkeypatch.setattr(gpu.check, "documents", lambda version: check.QUERIES)
 
 
 def test_a_vector_is_close_to_fp32_and_does_not_depend_on_its_batch(small):
     half = gpu.checked(*small)
-    texts = [*probes.QUERIES, "word " * 70]
+    texts = [*check.QUERIES, "word " * 70]
     together = half.embed_documents(texts)
     assert (together * small[1].embed_documents(texts)).sum(axis=1).min() > 0.999
     assert np.array_equal(half.embed_documents(texts[1:2])[0], together[1])

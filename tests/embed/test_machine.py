@@ -1,6 +1,6 @@
 """The limits of a container."""
 
-from pipeline.embed import machine
+from ragline.pipeline.system import machine
 
 
 def test_a_containers_quota_limits_the_cores(tmp_path):

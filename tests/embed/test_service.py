@@ -12,12 +12,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipeline.embed import client, dense, quota
-from pipeline.embed.fingerprint import PROBES
-from schemas.base import digest
-from schemas.errors import DocumentError, PassingError, RaglineError
-from schemas.recipe import EmbeddingVersion
-from schemas.settings import EmbeddingSettings
+from ragline.pipeline.embed import embedder, service_client
+from ragline.pipeline.embed.service import PROBES
+from ragline.schemas.base import digest
+from ragline.schemas.errors import DocumentError, RaglineError, TransientError
+from ragline.schemas.recipe import EmbeddingVersion
+from ragline.schemas.settings import EmbeddingSettings
 from tests.kit import Home, prose
 
 KEY = "sk-very-secret-key"
@@ -96,8 +96,8 @@ def server(serve):
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waits.append, time=time.time))
-    monkeypatch.setattr(quota, "time", client.time)
+    monkeypatch.setattr(service_client, "time", SimpleNamespace(sleep=waits.append, time=time.time))
+    monkeypatch.setattr(embedder, "time", service_client.time)
     return waits
 
 
@@ -116,9 +116,9 @@ def use(home, url, more=""):
     home.configure(f'[embedding]\nmodel = "served"\nurl = "{url}"\n{more}')
 
 
-def embedder(server, **settings):
+def served_model(server, **settings):
     settings = EmbeddingSettings(**{"model": "served", "url": server.url} | settings)
-    return dense.load(dense.resolve(settings), settings)
+    return embedder.load(embedder.resolve(settings), settings)
 
 
 def best(home, query):
@@ -134,7 +134,7 @@ def test_sync_search_and_an_unchanged_rebuild(home):
 
 
 def test_batches_keep_their_limits_and_their_order(server):
-    model = embedder(server, batch_size=5, batch_tokens=128, document_prompt="doc ")
+    model = served_model(server, batch_size=5, batch_tokens=128, document_prompt="doc ")
     texts = [f"word{n}" for n in range(7)] + [f"{word} " * 60 for word in ("long", "wide", "tall")]
     vectors = model.embed_documents(texts)
     expected = np.array([server.vector(f"doc {text}") for text in texts])
@@ -143,7 +143,7 @@ def test_batches_keep_their_limits_and_their_order(server):
 
 
 def test_a_long_query_is_cut_and_a_long_chunk_is_refused(server):
-    model = embedder(server)
+    model = served_model(server)
     model.embed_query("word " * 5000)
     assert 250 <= len(server.inputs[-1][0].split()) <= 256
     with pytest.raises(DocumentError, match="reads 256"):
@@ -151,15 +151,15 @@ def test_a_long_query_is_cut_and_a_long_chunk_is_refused(server):
 
 
 def test_a_hub_models_own_tokenizer_and_window_are_used(server):
-    local = dense.resolve(EmbeddingSettings())
+    local = embedder.resolve(EmbeddingSettings())
     for settings in ({"model": local.model}, {"tokenizer": local.model}):
-        served = embedder(server, **settings).version
+        served = served_model(server, **settings).version
         assert served.max_tokens == local.max_tokens
         assert served.id != local.id
-        assert dense.count_tokens(served, PROBES) == dense.count_tokens(local, PROBES)
+        assert embedder.count_tokens(served, PROBES) == embedder.count_tokens(local, PROBES)
 
 
-def test_passing_faults_are_waited_out(home, server, waits):
+def test_transient_faults_are_waited_out(home, server, waits):
     date = formatdate(time.time() + 50, usegmt=True)
     server.faults = [(429, {"Retry-After": "7"}), (503, {"Retry-After": date}), (None, {}), (500, {})]
     assert KEY not in home.run("sync").output
@@ -169,11 +169,11 @@ def test_passing_faults_are_waited_out(home, server, waits):
 
 
 def test_retries_are_bounded(server, waits):
-    model = embedder(server, retries=2)
+    model = served_model(server, retries=2)
     server.faults = [(502, {})] * 5 + [(429, {"Retry-After": "3600"})]
-    with pytest.raises(PassingError, match="502"):
+    with pytest.raises(TransientError, match="502"):
         model.embed_documents(["a"])
-    with pytest.raises(PassingError, match="3600 s"):
+    with pytest.raises(TransientError, match="3600 s"):
         model.embed_documents(["a"])
     assert len(waits) == 3  # One for the text, and two for the probe.
 
@@ -195,7 +195,7 @@ def test_a_service_that_refuses_everything_stops_the_run_and_the_key_stays_hidde
     "status", [lambda request: 500, lambda request: 400 if len(request["input"]) > len(PROBES) else 200]
 )
 def test_a_fault_of_the_service_is_not_blamed_on_a_text(server, status):
-    model = embedder(server)
+    model = served_model(server)
     server.status = status
     with pytest.raises(RaglineError, match=r"answered [45]00"):
         model.embed_documents(["a"])
@@ -205,7 +205,7 @@ def test_a_fault_of_the_service_is_not_blamed_on_a_text(server, status):
     "statuses", [[400], [500], [500, 500, 200, 500], [500] * 5, [502, 502, 200, 502, 502, 502]]
 )
 def test_a_brief_fault_is_not_blamed_on_a_text(server, statuses):
-    model = embedder(server)
+    model = served_model(server)
     server.faults = [(status, {}) for status in statuses]
     assert model.embed_documents(["a"]).shape == (1, 64)
 
@@ -220,13 +220,13 @@ def test_a_refused_text_fails_its_document_alone(home, server, status):
     assert "5.md" in output and KEY not in output
     assert (f"answered {status}" if status else "did not answer") in output
     # Only an overloaded service is asked again, so the job of any other refusal is a dead letter.
-    assert home.json("status")["failures"][0]["passing"] == (status == 503)
+    assert home.json("status")["failures"][0]["retryable"] == (status == 503)
     assert home.found("cherry") == [f"{number}.md" for number in range(9) if number != 5]
     assert len(server.embedded) == len(set(server.embedded))
 
 
 def test_a_text_that_gets_no_usable_vector_is_refused(server):
-    model, vector = embedder(server), server.vector
+    model, vector = served_model(server), server.vector
     server.vector = lambda text, size: [None] * 64 if text == "poison" else vector(text)
     with pytest.raises(DocumentError, match="not finite"):
         model.embed_documents(["poison"])
@@ -250,15 +250,15 @@ def test_a_small_quota_advances_with_every_run(home, server):
 
 
 def test_documents_outwait_a_quota_per_minute_and_a_query_does_not(server, waits):
-    model = embedder(server)
+    model = served_model(server)
     server.status = lambda request: 200 if sum(waits) > 65 else 429
     assert model.embed_documents(["a"]).shape == (1, 64)
     waits.clear()
     for server.faults in ([], [(429, {"Retry-After": "30"})]):
-        with pytest.raises(PassingError, match="429"):
+        with pytest.raises(TransientError, match="429"):
             model.embed_query("a")
     assert sum(waits) < 3
-    assert quota.wait_for_quota(model.embed_query, "a").shape == (64,)
+    assert embedder.wait_for_quota(model.embed_query, "a").shape == (64,)
 
 
 def test_a_rebuilds_checks_outwait_a_quota_per_minute(home, server, waits):
@@ -270,8 +270,8 @@ def test_a_rebuilds_checks_outwait_a_quota_per_minute(home, server, waits):
 
 
 def test_a_request_keeps_waiting_while_others_use_up_the_quota(server, monkeypatch):
-    model = embedder(server, retries=1)
-    monkeypatch.setattr(client.time, "sleep", lambda _: model.embed_documents(["other"]))
+    model = served_model(server, retries=1)
+    monkeypatch.setattr(service_client.time, "sleep", lambda _: model.embed_documents(["other"]))
     server.status = lambda request: 429 if "mine" in request["input"] and len(server.embedded) < 3 else 200
     model.embed_documents(["mine"])
     assert server.embedded == ["other"] * 3 + ["mine"]
@@ -300,17 +300,17 @@ def test_each_service_gets_the_parameters_that_it_accepts(home, server, size_par
 def test_dimensions_that_would_be_ignored_are_refused(server):
     server.size_parameter = None
     with pytest.raises(RaglineError, match="64 dimensions when asked for 48"):
-        embedder(server, dimensions=48)
+        served_model(server, dimensions=48)
     with pytest.raises(ValueError, match="needs url"):
         EmbeddingSettings(dimensions=48)
 
 
 def test_a_version_stored_without_parameters_keeps_its_digest_and_its_requests(server):
-    stored = embedder(server).version.model_dump(mode="json")
+    stored = served_model(server).version.model_dump(mode="json")
     del stored["service"]["parameters"]
     version = EmbeddingVersion.model_validate(stored)
     assert digest(version) == digest(stored)
-    dense.load(version, EmbeddingSettings()).embed_query("a")
+    embedder.load(version, EmbeddingSettings()).embed_query("a")
     assert server.request["encoding_format"] == "float"
 
 
@@ -349,7 +349,7 @@ def test_a_url_with_a_secret_is_refused_unquoted(home, url):
     ],
 )
 def test_a_bad_reply_is_refused(server, change, message):
-    model = embedder(server)
+    model = served_model(server)
     server.spoil = lambda data: data[1:] + ([data[0] | change] if change else [])
     with pytest.raises(RaglineError, match=message):
         model.embed_documents(["a"])

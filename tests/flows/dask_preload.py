@@ -4,8 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from pipeline import parse
 from ragline.cli import main
+from ragline.pipeline import parse
 from tests.kit import FakeModel
 
 

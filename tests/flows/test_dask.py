@@ -13,16 +13,16 @@ import pytest
 from distributed import Client
 
 from benchmarks.tracked import dask, free_address, on_cores
-from flows import worker
-from flows.cluster import Cluster
-from flows.local import LocalServer
-from flows.operation import uses_dask
-from pipeline.config import load_project
-from pipeline.index.embedding import embed
-from schemas.errors import RaglineError
-from schemas.jobs import UpdateRequest
-from schemas.settings import EmbeddingSettings
-from schemas.upkeep import RebuildRequest
+from ragline.flows import dask_worker
+from ragline.flows.cluster import Cluster
+from ragline.flows.local_server import LocalServer
+from ragline.pipeline.config import load_project
+from ragline.pipeline.converge.embedding import embed
+from ragline.pipeline.operations.dispatch import uses_dask
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.jobs import UpdateRequest
+from ragline.schemas.settings import EmbeddingSettings
+from ragline.schemas.upkeep import RebuildRequest
 from tests.kit import ROOT, counts, finish, prose, start
 
 SECRET = "open-sesame-4711"
@@ -87,7 +87,7 @@ def test_only_new_content_needs_the_scheduler(home, cluster):
 
 
 def test_an_unreachable_scheduler_is_an_error(monkeypatch):
-    monkeypatch.setattr("flows.cluster._CONNECT", 0.2)
+    monkeypatch.setattr("ragline.flows.cluster._CONNECT", 0.2)
     with pytest.raises(RaglineError, match="cannot be reached"):
         Cluster(free_address(), uuid4(), ())
 
@@ -102,25 +102,25 @@ def test_a_worker_must_reach_prefect(cluster):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     with temporary_settings({PREFECT_API_URL: free_address().replace("tcp", "http") + "/api"}):
-        settings = worker.Sealed(SettingsContext.get().serialize())
+        settings = dask_worker.Sealed(SettingsContext.get().serialize())
     with pytest.raises(RaglineError, match="a server that every worker can reach"):
-        cluster.client.run(worker.join, worker.Terms(uuid4(), (), worker.traits(())), settings)
+        cluster.client.run(dask_worker.join, dask_worker.Terms(uuid4(), (), dask_worker.traits(())), settings)
 
 
 def test_a_cluster_without_workers_is_an_error(cluster, monkeypatch):
-    monkeypatch.setattr("flows.cluster._NO_WORKERS", 0)
+    monkeypatch.setattr("ragline.flows.cluster._NO_WORKERS", 0)
     cluster.client.retire_workers(list(cluster.client.nthreads()), close_workers=True)
     with pytest.raises(RaglineError, match="has no running worker"):
         Cluster(cluster.env["RAGLINE_DASK__ADDRESS"], uuid4(), ())
 
 
 def test_each_call_checks_the_workers_ocr_and_model(model, tmp_path):
-    terms = worker.Terms(uuid4(), (), worker.traits(()))
+    terms = dask_worker.Terms(uuid4(), (), dask_worker.traits(()))
     with pytest.raises(RaglineError, match="has OCR in no language, and this run has OCR in vie"):
-        worker.Call(terms._replace(traits=(*terms.traits[:-1], "OCR in vie")), len, [])()
+        dask_worker.Call(terms._replace(traits=(*terms.traits[:-1], "OCR in vie")), len, [])()
     settings = EmbeddingSettings(model=str(tmp_path / "absent"))
     with pytest.raises(RaglineError, match="no copy of the model"):
-        worker.Call(terms, embed, ["text"], model.resolve(settings), settings)()
+        dask_worker.Call(terms, embed, ["text"], model.resolve(settings), settings)()
 
 
 def test_webhook_updates_stay_off_the_cluster(home):

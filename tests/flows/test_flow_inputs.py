@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from flows.launch import anchored
-from flows.markdown import as_markdown
-from flows.settings import configured_api
-from schemas.errors import RaglineError
-from schemas.reports import SyncReport, SyncRequest
+from ragline.flows.launch import anchored, configured_api
+from ragline.flows.markdown import as_markdown
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.reports import SyncReport, SyncRequest
 
 
 @pytest.fixture(autouse=True)

@@ -214,8 +214,8 @@ def test_an_api_out_of_reach_is_one_message(tmp_path: Path) -> None:
 STAGES = """
 import contextlib, contextvars, threading
 from prefect import flow
-from flows.executor import PrefectExecutor
-from schemas.errors import PassingError, RaglineError
+from ragline.flows.tasks import PrefectExecutor
+from ragline.schemas.errors import TransientError, RaglineError
 
 class Big(list):
     def __iter__(self):
@@ -230,21 +230,21 @@ def work(errors, batch):
 def stages(state):
     with PrefectExecutor() as executor:
         big, begun = Big([1]), threading.Event()
-        assert executor.run("passing", work, [PassingError()], big) is big
+        assert executor.run("retryable", (), work, [TransientError()], big) is big
         with contextlib.suppress(RaglineError):
-            executor.run("final", work, [RaglineError()], big)
-        hang = (executor.run, "abandoned", lambda: (begun.set(), threading.Event().wait()))
+            executor.run("final", (), work, [RaglineError()], big)
+        hang = (executor.run, "abandoned", (), lambda: (begun.set(), threading.Event().wait()))
         threading.Thread(target=contextvars.copy_context().run, args=hang, daemon=True).start()
         begun.wait()
 """
 
 
-def test_only_passing_errors_are_retried_and_no_task_stays_open(api: str, tmp_path: Path) -> None:
+def test_only_transient_errors_are_retried_and_no_task_stays_open(api: str, tmp_path: Path) -> None:
     script = f"{STAGES}\nstages({str(tmp_path / '.ragline')!r})"
     subprocess.run([sys.executable, "-c", script], env=environment(tmp_path, PREFECT_API_URL=api), check=True)
     tasks = read(api, "task_runs", run_of(api, tmp_path))
     assert {it["name"]: (it["state_type"], it["run_count"]) for it in tasks} == {
-        "passing-1": ("COMPLETED", 2),
+        "retryable-1": ("COMPLETED", 2),
         "final-1": ("FAILED", 1),
         "abandoned-1": ("CRASHED", 1),
     }
@@ -254,14 +254,14 @@ def test_the_direct_path_does_not_import_prefect(tmp_path: Path) -> None:
     write(tmp_path, {"leave.md": TEXT})
     _, err = start(tmp_path, "docs", "--dry-run", PYTHONPROFILEIMPORTTIME="1").communicate()
     modules = {line.rpartition("|")[2].strip() for line in err.splitlines()}
-    assert "flows.settings" in modules and "prefect" not in modules
+    assert "ragline.flows.launch" in modules and "prefect" not in modules
 
 
 LARGE_EVENT = """
-from pipeline.config import load_project
-from pipeline.executor import Progress
-from ragline.operations import perform
-from schemas.jobs import UpdateRequest
+from ragline.pipeline.config import load_project
+from ragline.pipeline.executor import Progress
+from ragline.flows.launch import perform
+from ragline.schemas.jobs import UpdateRequest
 
 if __name__ == "__main__":
     paths = (*(f"{n}-{'x' * 200}.md" for n in range(3000)), "leave.md")

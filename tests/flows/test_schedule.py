@@ -14,8 +14,8 @@ import httpx
 import psutil
 import pytest
 
-from flows.schedule import deployment_name
-from schemas.config import Config, Project
+from ragline.flows.schedule import deployment_name
+from ragline.schemas.config import Config, Project
 from tests.flows.test_flows import TEXT, alive, environment, until, write
 
 COMMAND = [sys.executable, "-m", "ragline", "schedule"]

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from pipeline.sources.folder import Folder
+from ragline.pipeline.sources.folder import Folder
 from tests.kit import SAMPLE, counts, prose, refuse
 
 HR = ("--principal", "group:hr")
@@ -213,7 +213,7 @@ def test_a_sidecar_named_without_the_extension_counts(home):
 
 
 def test_a_rule_that_is_taken_back_before_its_source_syncs_reopens(home, monkeypatch, tmp_path):
-    monkeypatch.setattr("pipeline.sources.folder._SETTLED_NS", 0)
+    monkeypatch.setattr("ragline.pipeline.sources.folder._SETTLED_NS", 0)
     home.write("a.md", "salary")
     home.sync()
     home.configure('acl = ["group:hr"]')

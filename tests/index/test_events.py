@@ -5,20 +5,20 @@ from unicodedata import normalize
 
 import pytest
 
-from pipeline.index import sources
-from pipeline.index.events import Event, accept_events, accept_push
-from pipeline.index.generations import check_ready
-from pipeline.index.sync import update
-from pipeline.index.work import Run
-from pipeline.ledger import jobs
-from pipeline.locks import locked
-from pipeline.sources.folder import Folder
-from pipeline.worker import Worker
-from schemas.access import Sidecar
-from schemas.errors import PassingError, QueueFull
-from schemas.jobs import UpdateRequest
+from ragline.pipeline.converge.generations import check_ready
+from ragline.pipeline.ledger import jobs
+from ragline.pipeline.operations.sync import update
+from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.queue.intake import Event, accept_events, accept_push
+from ragline.pipeline.queue.worker import Worker
+from ragline.pipeline.run import Run
+from ragline.pipeline.sources.folder import Folder
+from ragline.pipeline.system.locks import locked
+from ragline.schemas.access import Sidecar
+from ragline.schemas.errors import QueueFull, TransientError
+from ragline.schemas.jobs import UpdateRequest
+from tests.http.running import until
 from tests.kit import SAMPLE, prose
-from tests.server.running import until
 
 PUSH = '[sources.inbox]\nurl = "push:"\n'
 HR = ("--principal", "group:hr")
@@ -27,19 +27,19 @@ ON_POSTGRESQL = pytest.mark.parametrize("queue", ["postgresql"], indirect=True)
 
 
 class Queue:
-    def __init__(self, base):
-        self.base = base
-        self.worker = Worker(base, lambda request, claimed: update(Run(base), request))
+    def __init__(self, kb):
+        self.kb = kb
+        self.worker = Worker(kb, lambda request, claimed: update(Run(kb), request))
 
     def event(self, *paths, delivery=None):
         event = Event(UpdateRequest(source="docs", paths=paths), "default", delivery)
-        [accepted] = accept_events(self.base, [event])
+        [accepted] = accept_events(self.kb, [event])
         assert not isinstance(accepted, QueueFull)
         return accepted
 
     def push(self, path, text, version=None, **own):
-        source = sources.known_sources(self.base)["inbox"]
-        return accept_push(self.base, source, path, text and text.encode(), Sidecar(**own), version, None)
+        source = recorded_sources.known_sources(self.kb)["inbox"]
+        return accept_push(self.kb, source, path, text and text.encode(), Sidecar(**own), version, None)
 
     def drain(self):
         while self.worker.step(False) or self.worker.step(True):
@@ -49,7 +49,7 @@ class Queue:
         return {path: outcome.state for path, outcome in self.job(accepted).outcomes.items()}
 
     def job(self, accepted):
-        with self.base.ledger.begin() as db:
+        with self.kb.ledger.begin() as db:
             return jobs.find(db, accepted.job)
 
 
@@ -61,8 +61,8 @@ def queue(home, request, monkeypatch):
     for n in range(20):
         home.write(f"sub/{n}.md", f"note number{n} {prose(n, 1)}")
     home.sync()
-    with home.open() as base:
-        yield Queue(base)
+    with home.open() as kb:
+        yield Queue(kb)
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_the_brake_covers_events_one_by_one(home, queue):
 @ON_POSTGRESQL
 def test_an_outage_is_waited_out_however_long_it_lasts(home, queue, model, later):
     def down(texts):
-        raise PassingError("the service is down")
+        raise TransientError("the service is down")
 
     home.write("a.md", "fresh")
     model.before_embedding = down
@@ -203,7 +203,7 @@ def test_acknowledge_clears_a_dead_letter_at_once(home, queue):
 
 
 def test_a_deletion_outlasts_a_busy_write_lock(home, queue, later, monkeypatch):
-    monkeypatch.setattr("pipeline.locks._PATIENCE", 0.01)
+    monkeypatch.setattr("ragline.pipeline.system.locks._PATIENCE", 0.01)
     (home.docs / "sub/0.md").unlink()
     accepted = queue.event("sub/0.md")
     with locked(home.root / ".ragline/write"):
@@ -218,7 +218,7 @@ def test_a_job_that_keeps_ending_its_worker_is_given_up_and_retry_replays_it(hom
     home.write("a.md", "fresh")
     accepted = queue.event("a.md")
     for _ in range(2):
-        with queue.base.ledger.begin() as db:
+        with queue.kb.ledger.begin() as db:
             jobs.claim(db, bulk=False)
         later(jobs.LEASE_SECONDS + 1)
     queue.drain()
@@ -258,7 +258,7 @@ def test_a_dead_letter_clears_as_its_files_are_mended_and_retried(home, queue, p
     for name, state in [("a", "dead"), ("b", "done")]:
         assert f"new/{name}.pdf" in queue.job(accepted).error
         home.write(f"new/{name}.pdf", next(SAMPLE.rglob("*.pdf")).read_bytes())
-        update(Run(queue.base), UpdateRequest(source="docs", paths=(f"new/{name}.pdf",)))
+        update(Run(queue.kb), UpdateRequest(source="docs", paths=(f"new/{name}.pdf",)))
         assert (queue.job(accepted).state, queue.states(accepted)[f"new/{name}.pdf"]) == (state, "indexed")
 
 
@@ -271,7 +271,7 @@ def test_a_lost_collection_is_refilled_whole(home, queue, model, noticed_by):
         queue.drain()
     else:
         queue.worker.tend()
-    check_ready(queue.base)
+    check_ready(queue.kb)
     assert home.content() == before and not model.embedded
 
 
@@ -291,7 +291,7 @@ def test_a_retry_of_one_file_while_its_source_is_unmounted_leaves_it_failed(home
     home.write("bad.pdf", b"%PDF-1.7 broken")
     home.sync(status=1)
     home.docs.rename(home.root / "unmounted")
-    update(Run(queue.base), UpdateRequest(source="docs", paths=("bad.pdf",)))
+    update(Run(queue.kb), UpdateRequest(source="docs", paths=("bad.pdf",)))
     assert home.json("history", "docs", "bad.pdf")["state"] == "failed"
 
 
@@ -348,7 +348,7 @@ def test_a_bad_file_kills_only_its_own_job(home, queue):
 def test_a_job_whose_worker_died_runs_when_its_lease_ends(home, queue, later):
     home.write("a.md", "fresh")
     queue.event("a.md")
-    with queue.base.ledger.begin() as db:
+    with queue.kb.ledger.begin() as db:
         jobs.claim(db, bulk=False)
     queue.drain()
     assert home.found("fresh") == []
@@ -436,7 +436,7 @@ def test_a_pushed_document_survives_a_rebuild_and_not_a_purge(home, queue):
 def test_a_server_with_an_old_config_cannot_reopen(home, queue):
     home.configure(f'acl = ["group:hr"]\n{PUSH}')
     home.sync()
-    assert sources.record_if_new(Run(queue.base)) == ["docs"]
+    assert recorded_sources.record_if_new(Run(queue.kb)) == ["docs"]
     home.write("a.md", "salary")
     queue.event()
     queue.drain()

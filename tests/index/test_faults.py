@@ -6,10 +6,10 @@ from unicodedata import normalize
 
 import pytest
 
-from pipeline.index import prepare
-from pipeline.ledger import documents
-from pipeline.sources.folder import Folder
-from schemas.errors import DocumentError
+from ragline.pipeline.converge import prepare
+from ragline.pipeline.ledger import documents
+from ragline.pipeline.sources.folder import Folder
+from ragline.schemas.errors import DocumentError
 from tests.kit import SAMPLE, counts, embedded_only, prose, refuse
 
 
@@ -43,7 +43,7 @@ def test_a_failure_is_tried_again_when_its_settings_change(home):
 
 
 def test_a_file_that_cannot_be_read_is_tried_again(home, monkeypatch):
-    monkeypatch.setattr("pipeline.sources.folder._SETTLED_NS", 0)
+    monkeypatch.setattr("ragline.pipeline.sources.folder._SETTLED_NS", 0)
     home.write("a.md", "first")
     home.sync()
     home.write("a.md", "second")
@@ -309,7 +309,7 @@ def test_an_acknowledged_failure_needs_nobody_until_its_file_changes(home):
 
 
 def test_a_parsing_setting_has_only_the_files_read_that_it_can_affect(home, monkeypatch):
-    monkeypatch.setattr("pipeline.sources.folder._SETTLED_NS", 0)
+    monkeypatch.setattr("ragline.pipeline.sources.folder._SETTLED_NS", 0)
     home.write("a.md", "words")
     home.write("big.txt", "word" + "\n" * 2**20)
     home.write("bad.pdf", b"%PDF-1.7 broken")
@@ -329,7 +329,7 @@ def test_a_parsing_setting_has_only_the_files_read_that_it_can_affect(home, monk
 def test_history_and_purge_take_a_name_in_any_unicode_form(home, on_disk, typed):
     home.write(normalize(on_disk, "Lương tháng.md"), "salary")
     home.sync()
-    with home.open() as base, base.ledger.begin() as db:  # As an event that is written the other way does.
+    with home.open() as kb, kb.ledger.begin() as db:  # As an event that is written the other way does.
         documents.touch(db, "docs", [name := normalize(typed, "Lương tháng.md")])
     assert home.json("history", "docs", name)["state"] == "indexed"
     home.run("purge", "docs", name)

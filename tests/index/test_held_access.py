@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from flows.operation import execute
-from pipeline.config import load_project
-from pipeline.executor import Executor, Progress
-from schemas.jobs import UpdateRequest
-from schemas.reports import SyncRequest
-from schemas.upkeep import GcRequest, RebuildRequest, ReconcileRequest
+from ragline.pipeline.config import load_project
+from ragline.pipeline.executor import Executor, Progress
+from ragline.pipeline.operations.dispatch import execute
+from ragline.schemas.jobs import UpdateRequest
+from ragline.schemas.reports import SyncRequest
+from ragline.schemas.upkeep import GcRequest, RebuildRequest, ReconcileRequest
 from tests.kit import counts, prose, refuse
 
 HR = ("--principal", "group:hr")
@@ -318,7 +318,7 @@ def test_undoing_an_overwrite_ends_its_hold(closed):
 
 
 def test_a_first_sync_holds_nothing_whatever_its_batches(home, monkeypatch):
-    monkeypatch.setattr("pipeline.index.converge._BATCH_DOCUMENTS", 1)
+    monkeypatch.setattr("ragline.pipeline.converge.converge._BATCH_DOCUMENTS", 1)
     home.configure(HR_RULE)
     for n in range(6):
         home.write(f"hr/{n}.md", prose(n))

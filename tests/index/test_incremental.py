@@ -4,14 +4,14 @@ import shutil
 
 import pytest
 
-from pipeline import parse
-from pipeline.sources import folder
+from ragline.pipeline import parse
+from ragline.pipeline.sources import folder
 from tests.kit import counts, prose
 
 
 @pytest.fixture
 def parses(monkeypatch):
-    from pipeline.index import prepare
+    from ragline.pipeline.converge import prepare
 
     calls, real = [], prepare.parse_all
     monkeypatch.setattr(prepare, "parse_all", lambda files, *rest: calls.extend(files) or real(files, *rest))
@@ -186,7 +186,7 @@ def test_a_new_parser_keeps_sync_going(home, monkeypatch):
 
 
 def test_a_new_analyser_rewrites_bm25_without_embedding(home, monkeypatch):
-    from pipeline.embed import bm25
+    from ragline.pipeline.embed import bm25
 
     home.write("a.md", "first")
     home.sync()

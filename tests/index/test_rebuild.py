@@ -4,10 +4,12 @@ import time
 
 import pytest
 
-from pipeline import parse
-from pipeline.index import checks, prepare
-from pipeline.ledger import cache, claims, tables
-from schemas.errors import DocumentError
+from ragline.pipeline import parse
+from ragline.pipeline.converge import prepare
+from ragline.pipeline.ledger import cache, tables
+from ragline.pipeline.ledger.engine import claims
+from ragline.pipeline.operations import checks
+from ragline.schemas.errors import DocumentError
 from tests.kit import counts, finish, prose, refuse, start
 
 OTHER = '[embedding]\nmodel = "other/model"\n'
@@ -230,25 +232,25 @@ def test_what_clears_the_failure_of_a_document_that_is_left_out(home, model, rem
 
 
 @pytest.mark.parametrize("command", ["sync", "reconcile"])
-@pytest.mark.parametrize("passing", [False, True])
-def test_a_refill_needs_no_model_although_a_document_is_left_out(home, model, command, passing):
+@pytest.mark.parametrize("retryable", [False, True])
+def test_a_refill_needs_no_model_although_a_document_is_left_out(home, model, command, retryable):
     def check(texts):
         if any("topic1" in text for text in texts):
-            raise DocumentError("embed", "the model refuses this text", passing)
+            raise DocumentError("embed", "the model refuses this text", retryable)
 
     model.before_embedding = check
     home.configure(OTHER)
     home.json("rebuild", "--force", status=1)
     home.lose_qdrant()
     model.before_embedding = refuse
-    home.run(command, status=2 if passing else 1)
+    home.run(command, status=2 if retryable else 1)
     assert home.found("topic0 topic1 topic2 topic3") == ["0.md", "2.md", "3.md"] and failed(home) == ["1.md"]
     model.before_embedding = lambda texts: None
-    home.sync(status=0 if passing else 1)
+    home.sync(status=0 if retryable else 1)
 
 
 def test_a_refill_ends_without_a_document_whose_vectors_are_gone_too(home, model):
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         hashes = [cache.text_hash(text) for text in model.embedded if "topic1" in text]
         db.execute(tables.vectors.delete().where(tables.vectors.c.text_hash.in_(hashes)))
     home.lose_qdrant()
@@ -303,7 +305,7 @@ def test_what_changed_during_the_checks_is_embedded_without_the_write_lock(home,
 
     real = checks.chunks_find_themselves
     monkeypatch.setattr(checks, "chunks_find_themselves", edit)
-    monkeypatch.setattr("pipeline.locks._PATIENCE", 1)
+    monkeypatch.setattr("ragline.pipeline.system.locks._PATIENCE", 1)
     home.configure(OTHER)
     assert home.json("rebuild")["swapped"] and home.found("topic0 edited") == ["1.md", "2.md", "3.md"]
 

@@ -9,9 +9,9 @@ import pytest
 import qdrant_edge as edge
 from qdrant_client.models import PointStruct
 
-from pipeline.sources.folder import Folder
-from pipeline.store import Point
-from pipeline.store import edge as edge_store
+from ragline.pipeline.sources.folder import Folder
+from ragline.pipeline.store import Point
+from ragline.pipeline.store.edge import store as edge_store
 from tests.kit import Home, embedded_only, prose
 
 KINDS = ("missing", "orphaned", "altered", "stale_documents")
@@ -101,10 +101,10 @@ def test_the_brake_covers_orphans(home):
 
 
 def test_a_change_that_the_listing_hides_is_found(home, monkeypatch):
-    monkeypatch.setattr("pipeline.sources.folder._SETTLED_NS", 0)
+    monkeypatch.setattr("ragline.pipeline.sources.folder._SETTLED_NS", 0)
     home.sync()
-    with home.open() as base:
-        listing = Folder(base.config.sources["docs"], own=[]).list()
+    with home.open() as kb:
+        listing = Folder(kb.config.sources["docs"], own=[]).list()
     monkeypatch.setattr(Folder, "list", lambda self, paths: listing)
     home.write("0.md", "changed unseen")
     assert home.sync()["documents"]["updated"] == 0

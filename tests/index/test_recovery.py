@@ -6,8 +6,14 @@ from contextlib import closing
 
 import pytest
 
-from pipeline.index.generations import check_ready, ensure_live, is_refilling, point_alias, require_live
-from schemas.errors import RaglineError
+from ragline.pipeline.converge.generations import (
+    check_ready,
+    ensure_live,
+    is_refilling,
+    point_alias,
+    require_live,
+)
+from ragline.schemas.errors import RaglineError
 from tests.kit import Home, refuse
 
 
@@ -25,22 +31,22 @@ def refusal(home, *command):
 @pytest.mark.parametrize("command", ["sync", "reconcile", "gc"])
 def test_a_lost_collection_is_not_ready_or_searched_until_it_is_refilled(home, command):
     home.lose_qdrant()
-    with home.open() as base:
+    with home.open() as kb:
         with pytest.raises(RaglineError, match="is gone"):
-            check_ready(base)
+            check_ready(kb)
         assert home.qdrant or "is gone" in home.run("status").stderr
-        live = ensure_live(base)
+        live = ensure_live(kb)
         assert "being refilled" in home.run("status").stderr
-        assert is_refilling(base, live)
+        assert is_refilling(kb, live)
         with pytest.raises(RaglineError, match="being refilled"):
-            check_ready(base)
+            check_ready(kb)
         assert "being refilled" in refusal(home, "search", "apple")
-        point_alias(base)
-        assert not home.qdrant or base.store(live).aliased() is None
+        point_alias(kb)
+        assert not home.qdrant or kb.store(live).aliased() is None
 
         home.run(command)
-        check_ready(base)
-        assert base.store(live).aliased() and not is_refilling(base, live)
+        check_ready(kb)
+        assert kb.store(live).aliased() and not is_refilling(kb, live)
     assert home.found("apple berry") == ["a.md", "b.md"]
 
 
@@ -49,9 +55,9 @@ def test_an_unfinished_ordinary_write_leaves_the_index_ready(home, monkeypatch):
     home.write("c.md", "cherry")
     monkeypatch.setattr(home.store_class, "upsert", refuse)
     home.run("sync", status=2)
-    with home.open() as base:
-        check_ready(base)
-        assert not is_refilling(base, require_live(base))
+    with home.open() as kb:
+        check_ready(kb)
+        assert not is_refilling(kb, require_live(kb))
     assert home.found("apple") == ["a.md"]
 
 

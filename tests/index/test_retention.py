@@ -3,11 +3,11 @@ import shutil
 import pytest
 from sqlalchemy import func, select
 
-from pipeline.index.events import accept_push
-from pipeline.index.sources import known_sources
-from pipeline.ledger import tables
-from pipeline.ledger.database import Ledger
-from schemas.access import Sidecar
+from ragline.pipeline.ledger import tables
+from ragline.pipeline.ledger.engine.database import Ledger
+from ragline.pipeline.plan.recorded_sources import known_sources
+from ragline.pipeline.queue.intake import accept_push
+from ragline.schemas.access import Sidecar
 from tests.kit import counts, embedded_only, prose, refuse
 
 OTHER = '[embedding]\nmodel = "other/model"\n'
@@ -15,7 +15,7 @@ NO_RETENTION = "[retention]\ngeneration_days = 0\ndeleted_days = 0\n"
 
 
 def stored(home):
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         return [db.scalar(select(func.count()).select_from(it)) for it in (tables.blobs, tables.vectors)]
 
 
@@ -129,8 +129,8 @@ def test_gc_leaves_nothing_on_disk_of_what_it_erased(home, monkeypatch):
     home.configure(OTHER + '[sources.inbox]\nurl = "push:"\n' + NO_RETENTION)
     home.sync()
     for data in (b"zanzibar, pushed", None):
-        with home.open() as base:
-            accept_push(base, known_sources(base)["inbox"], "note.md", data, Sidecar(), None, None)
+        with home.open() as kb:
+            accept_push(kb, known_sources(kb)["inbox"], "note.md", data, Sidecar(), None, None)
         home.sync()
     (home.docs / "secret.md").unlink()
     home.sync()
@@ -149,7 +149,7 @@ def test_gc_leaves_nothing_on_disk_of_what_it_erased(home, monkeypatch):
 def test_an_expired_document_takes_its_parses_along_although_gc_has_just_used_them(home):
     (home.docs / "secret.md").unlink()
     home.sync()
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         db.execute(tables.documents.update().values(updated_at=0))
     assert home.json("gc")["documents"] == 1
     assert on_disk(home, "zanzibar") == [] and stored(home) == [3, 2]
@@ -162,7 +162,7 @@ def test_gc_erases_an_expired_version_from_a_retained_generation(home):
     home.configure(OTHER + "[retention]\ndeleted_days = 0")
     report = home.json("gc")
     assert (report["generations"], report["points"], on_disk(home, "zanzibar")) == ([], 1, [])
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         assert db.execute(select(tables.former_texts)).all() == []
     assert stored(home) == [5, 3]
     home.json("rollback")

@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import make_url, text
 
-from pipeline.ledger import cache
-from schemas.errors import PassingError
+from ragline.pipeline.ledger import cache
+from ragline.schemas.errors import TransientError
 from tests.kit import ROOT
 from tests.ledger import postgres
 
 HOLD = """
 import sys
-from pipeline.ledger import postgresql
+from ragline.pipeline.ledger.engine import postgresql
 with postgresql.locked(postgresql.connect(sys.argv[1])):
     print("held", flush=True)
     sys.stdin.read()
@@ -33,12 +33,12 @@ def test_the_lock_dies_with_its_holder(home, url):
     taken = threading.Event()
 
     def take():
-        with base.ledger.writing():
+        with kb.ledger.writing():
             taken.set()
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
-        home.open() as base,
+        home.open() as kb,
         subprocess.Popen([sys.executable, "-c", HOLD, url], cwd=ROOT, **pipes) as holder,
     ):
         assert holder.stdout.readline() == b"held\n"
@@ -49,10 +49,10 @@ def test_the_lock_dies_with_its_holder(home, url):
         waiter.join()
 
 
-def test_the_wait_for_the_lock_ends_with_a_passing_error(home, url, monkeypatch):
-    monkeypatch.setattr("pipeline.ledger.postgresql._LOCK_SECONDS", 0.05)
+def test_the_wait_for_the_lock_ends_with_a_transient_error(home, url, monkeypatch):
+    monkeypatch.setattr("ragline.pipeline.ledger.engine.postgresql._LOCK_SECONDS", 0.05)
     with home.open() as holder, home.open() as waiter:
-        with holder.ledger.writing(), pytest.raises(PassingError, match="held"), waiter.ledger.writing():
+        with holder.ledger.writing(), pytest.raises(TransientError, match="held"), waiter.ledger.writing():
             pass
         with waiter.ledger.writing(), waiter.ledger.begin() as db:
             assert db.scalar(text("SHOW lock_timeout")) == "0"
@@ -71,12 +71,12 @@ def test_a_pooler_is_refused_unless_it_keeps_sessions(home, url, monkeypatch, mo
 
 
 def test_a_writer_that_lost_its_lock_commits_nothing_more(home, url):
-    with home.open() as base, base.ledger.writing():
-        with base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.writing():
+        with kb.ledger.begin() as db:
             session = db.scalar(text("SELECT pg_backend_pid()"))
-        base.ledger.execute_alone(f"SELECT pg_terminate_backend({session}, 10000)")
+        kb.ledger.execute_alone(f"SELECT pg_terminate_backend({session}, 10000)")
         for _ in range(2):
-            with pytest.raises(PassingError, match="ledger"), base.ledger.begin() as db:
+            with pytest.raises(TransientError, match="ledger"), kb.ledger.begin() as db:
                 db.execute(text("DELETE FROM documents"))
 
 
@@ -112,7 +112,7 @@ def test_purge_leaves_no_row_with_the_text_and_reconcile_restores_the_rest(home,
     home.write("secret.md", "---\ntag: zanzibar\n---\nzanzibar words")
     home.sync()
     home.json("purge", "docs", "secret.md")
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         assert [db.scalar(text(f"SELECT count(*) FROM {it}")) for it in ("blobs", "vectors")] == [2, 1]
         assert "zanzibar" not in str(db.execute(text("SELECT * FROM documents, audit")).all())
     home.lose_qdrant()
@@ -123,12 +123,12 @@ def test_purge_leaves_no_row_with_the_text_and_reconcile_restores_the_rest(home,
 
 def test_two_writers_that_save_the_same_vectors_do_not_deadlock(home, url):
     def save(keys):
-        with base.ledger.begin() as db:
+        with kb.ledger.begin() as db:
             together.wait()
             cache.save_vectors(db, "version", dict.fromkeys(keys, b"\0\0\x80\x3f"))
 
     keys, together = [str(n) for n in range(2000)], threading.Barrier(2)
-    with home.open() as base, ThreadPoolExecutor(2) as pool:
+    with home.open() as kb, ThreadPoolExecutor(2) as pool:
         list(pool.map(save, [keys, keys[::-1]]))
-        with base.ledger.begin() as db:
+        with kb.ledger.begin() as db:
             assert len(cache.load_vectors(db, "version", keys)) == len(keys)

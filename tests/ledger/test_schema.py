@@ -3,7 +3,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from pipeline.ledger.tables import metadata
+from ragline.pipeline.ledger.tables import metadata
 
 
 @pytest.fixture
@@ -19,13 +19,13 @@ def differences(db):
 
 def test_the_migrations_give_the_schema(home, either_ledger):
     home.sync()
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         assert not differences(db)
 
 
 def test_a_ledger_from_a_newer_release_is_refused(home, either_ledger):
     home.sync()
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     assert "newer Ragline" in home.run("sync", status=2).stderr
 

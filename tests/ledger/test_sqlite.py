@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from sqlalchemy import Engine, event, text
 
-from pipeline.ledger import database
-from schemas.errors import PassingError
-from tests.server.running import Server
+from ragline.pipeline.ledger.engine import database
+from ragline.schemas.errors import TransientError
+from tests.http.running import Server
 
 
 @pytest.fixture(autouse=True)
@@ -29,10 +29,10 @@ def another_program(home, *statements):
         yield db
 
 
-def test_a_ledger_that_stays_busy_is_a_passing_error(home, monkeypatch):
+def test_a_ledger_that_stays_busy_is_a_transient_error(home, monkeypatch):
     monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
-    busy = pytest.raises(PassingError, match="locked")
-    with another_program(home, "BEGIN IMMEDIATE"), home.open() as base, busy, base.ledger.begin() as db:
+    busy = pytest.raises(TransientError, match="locked")
+    with another_program(home, "BEGIN IMMEDIATE"), home.open() as kb, busy, kb.ledger.begin() as db:
         db.execute(text("DELETE FROM runs"))
 
 
@@ -45,16 +45,16 @@ def test_a_writer_waits_until_the_ledger_is_free(home):
 
 
 def test_readers_get_a_connection_however_many_writers_wait(home):
-    with home.open() as base, ExitStack() as stack:
-        connections = [stack.enter_context(base.ledger.begin()) for _ in range(20)]
+    with home.open() as kb, ExitStack() as stack:
+        connections = [stack.enter_context(kb.ledger.begin()) for _ in range(20)]
         assert connections[-1].scalar(text("SELECT count(*) FROM documents")) == 1
 
 
 def test_a_scrub_that_a_reader_holds_up_says_so(home, monkeypatch):
     monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
-    held_up = pytest.raises(PassingError, match="still reading")
-    with another_program(home, "BEGIN", "SELECT * FROM runs"), home.open() as base, held_up:
-        base.ledger.scrub()
+    held_up = pytest.raises(TransientError, match="still reading")
+    with another_program(home, "BEGIN", "SELECT * FROM runs"), home.open() as kb, held_up:
+        kb.ledger.scrub()
 
 
 def test_ctrl_c_inside_a_write_ends_its_transaction(home, monkeypatch):
@@ -83,8 +83,8 @@ def test_ctrl_c_ends_the_wait_for_a_busy_ledger(home, monkeypatch):
         assert other.in_transaction
 
 
-def test_a_full_disk_is_a_passing_error(home):
-    with home.open() as base, pytest.raises(PassingError, match="disk is full"), base.ledger.begin() as db:
+def test_a_full_disk_is_a_transient_error(home):
+    with home.open() as kb, pytest.raises(TransientError, match="disk is full"), kb.ledger.begin() as db:
         db.execute(text("PRAGMA max_page_count = 1"))
         db.execute(text("INSERT INTO blobs VALUES ('large', zeroblob(1000000))"))
 
@@ -116,15 +116,15 @@ def test_a_server_refuses_everything_once_its_ledger_is_restored_under_it(home, 
 
 
 def test_a_commit_to_a_ledger_that_was_deleted_meanwhile_fails(home):
-    with home.open() as base, pytest.raises(PassingError, match="deleted"), base.ledger.begin() as db:
+    with home.open() as kb, pytest.raises(TransientError, match="deleted"), kb.ledger.begin() as db:
         db.execute(text("DELETE FROM runs"))
         delete_ledger(home)
 
 
 def test_a_backup_that_is_copied_over_an_open_ledger_is_refused(home, tmp_path):
     home.run("backup", backup := tmp_path / "copy.db")
-    with home.open() as base:
-        shutil.copy(backup, base.ledger.file)
-        with pytest.raises(PassingError, match="replaced"), base.ledger.begin():
+    with home.open() as kb:
+        shutil.copy(backup, kb.ledger.file)
+        with pytest.raises(TransientError, match="replaced"), kb.ledger.begin():
             pass
         assert "stop every Ragline process" in home.run("reconcile", status=2).stderr

@@ -2,11 +2,11 @@
 
 import pytest
 
-from pipeline.ledger import cache, placements
-from pipeline.search.passage import read_passage
-from schemas.access import Reader
-from schemas.errors import RaglineError
-from schemas.passage import PassageRequest
+from ragline.pipeline.ledger import cache, placements
+from ragline.pipeline.search.passage import read_passage
+from ragline.schemas.access import Reader
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.search import PassageRequest
 from tests.kit import prose
 
 HR = Reader(principals=("hr",))
@@ -21,8 +21,8 @@ def chunk(home, word, *arguments):
 
 
 def read(home, id, reader=HR, **options):
-    with home.open() as base:
-        return read_passage(base, PassageRequest(chunk_id=id, **options), reader)
+    with home.open() as kb:
+        return read_passage(kb, PassageRequest(chunk_id=id, **options), reader)
 
 
 def refusal(home, id, reader=HR):
@@ -101,11 +101,11 @@ def test_wider_access_does_not_open_a_generation_that_is_behind(home):
     home.write("a.md", "---\nacl: [hr]\n---\nwalrus salaries")
     home.sync()
     id = chunk(home, "walrus", "--principal", "hr")
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         before = placements.sample(db, 1, 1)
     home.write("a.md", "walrus")
     home.sync()
-    with home.open() as base, base.ledger.begin() as db:
+    with home.open() as kb, kb.ledger.begin() as db:
         placements.save(db, 1, before)
-        assert cache.stored(db, [before[0].cut_key])
+        assert cache.stored(db, [before[0].chunks_key])
     refusal(home, id, Reader())

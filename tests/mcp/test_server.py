@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
-from ragline.mcp.tools import NOTICE
+from ragline.mcp import NOTICE
 from tests.kit import ROOT, Home, finish, prose, start
 
 FAKE = "tests.with_fake_model"

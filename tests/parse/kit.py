@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pipeline.parse import parse_document
-from schemas.document import Document
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document
+from ragline.schemas.document import Document
+from ragline.schemas.settings import ParsingSettings
 
 
 def parse(content: str | bytes, suffix: str, **settings: Any) -> Document:

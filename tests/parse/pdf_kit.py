@@ -9,8 +9,8 @@ import pytest
 from fpdf import FPDF
 from PIL import Image, ImageDraw, ImageFont
 
-from pipeline.parse import tesseract
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse.ocr import tesseract
+from ragline.schemas.settings import ParsingSettings
 
 FONT = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
 needs_ocr = pytest.mark.skipif(

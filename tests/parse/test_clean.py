@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.clean import clean_blocks
-from schemas.document import Block
+from ragline.pipeline.clean import clean_blocks
+from ragline.schemas.document import Block
 
 BODY = ["1. Travel", "Go by train.", "2. Meals", "Keep receipts.", "3. Hotels", "Book early."]
 

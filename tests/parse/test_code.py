@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pipeline.parse.code import parse_code
+from ragline.pipeline.parse.text.code import parse_code
 
 PYTHON = '''import os
 
@@ -86,5 +86,6 @@ def test_an_oversized_function_is_cut_between_lines(suffix: str) -> None:
 
 
 def test_ordinary_files_do_not_import_langchain() -> None:
-    script = "import sys, pipeline.parse.code as c; c.parse_code(b'x = 1', '.py'); print(*sys.modules)"
+    script = "import sys, ragline.pipeline.parse.text.code as c; c.parse_code(b'x = 1', '.py');"
+    script += "print(*sys.modules)"
     assert "langchain" not in subprocess.check_output([sys.executable, "-c", script], text=True)

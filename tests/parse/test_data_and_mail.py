@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pipeline.parse import dispatch, parse_document, supported
-from pipeline.parse.front_matter import read_front_matter
-from schemas.errors import DocumentError, Skipped
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document, registry, supported
+from ragline.pipeline.parse.text.front_matter import read_front_matter
+from ragline.schemas.errors import DocumentError, Skipped
+from ragline.schemas.settings import ParsingSettings
 from tests.parse.kit import parse
 
 CSV = "Team,Town,Cups\nBlues,Huế,1\nReds,Đà Nẵng,2\n"
@@ -196,7 +196,7 @@ def test_an_attachment_that_waits_for_ocr_marks_its_message(monkeypatch: pytest.
 
 def test_wholly_bold_html_paragraphs_are_marked() -> None:
     page = b'<p><b>One</b> <span style="font-weight: 700">two</span>.<p><b>One</b> two'
-    blocks = dispatch.read(page, ".html", ParsingSettings()).blocks
+    blocks = registry.read(page, ".html", ParsingSettings()).blocks
     assert [(block.text, block.bold) for block in blocks] == [("One two.", True), ("One two", False)]
 
 

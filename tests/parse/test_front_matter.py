@@ -2,10 +2,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pipeline.parse import parse_document
-from pipeline.parse.front_matter import read_front_matter
-from schemas.errors import DocumentError
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document
+from ragline.pipeline.parse.text.front_matter import read_front_matter
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import ParsingSettings
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import pytest
 
-from pipeline.enrich import enrich
-from schemas.document import Block
+from ragline.pipeline.enrich import enrich
+from ragline.schemas.document import Block
 
 BODY = "Nội dung được quy định như sau."
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from schemas.errors import DocumentError, Skipped
+from ragline.schemas.errors import DocumentError, Skipped
 from tests.parse.kit import parse
 from tests.parse.pdf_kit import FONT, blank, needs_ocr, pdf, picture, saved
 

@@ -9,8 +9,8 @@ import pytest
 from msoffcrypto.format.ooxml import OOXMLFile
 from PIL import Image
 
-from pipeline.parse import supported
-from schemas.errors import DocumentError, Skipped
+from ragline.pipeline.parse import supported
+from ragline.schemas.errors import DocumentError, Skipped
 from tests.parse.kit import parse
 from tests.parse.office_kit import deck, open_document, saved, strict, unzipped, word, zipped
 

@@ -7,10 +7,10 @@ import psutil
 import pytest
 from liteparse import LiteParse, ParseError
 
-from pipeline.parse import pdf as pdf_module
-from pipeline.parse.pdf_garbled import has_unmapped_glyphs, is_broken_vietnamese
-from pipeline.parse.pdf_page import Line, Page, Piece, page_blocks
-from schemas.errors import DocumentError
+from ragline.pipeline.parse.pdf import parser as pdf_module
+from ragline.pipeline.parse.pdf.page import Line, Page, Piece, page_blocks
+from ragline.pipeline.parse.pdf.repair import has_unmapped_glyphs, is_broken_vietnamese
+from ragline.schemas.errors import DocumentError
 from tests.parse.kit import parse
 from tests.parse.pdf_kit import blank, pdf, write
 
@@ -59,7 +59,7 @@ def test_passwords_open_text_and_properties(password: str) -> None:
 def test_a_bad_file_fails_with_its_cause(data: bytes, cause: str) -> None:
     with pytest.raises(DocumentError, match=cause) as caught:
         parse(data, ".pdf")
-    assert (caught.value.stage, caught.value.passing) == ("parse", False)
+    assert (caught.value.stage, caught.value.retryable) == ("parse", False)
 
 
 @pytest.mark.parametrize("padding", [b"\xef\xbb\xbf", b"\r\n\r\n\r\n    "])

@@ -15,7 +15,7 @@ from tests.parse.office_kit import ODF, deck, open_document, saved, strict, zipp
 @pytest.mark.parametrize("state", ["hidden", "veryHidden"])
 @pytest.mark.parametrize("formatted_bytes", [0, 2**20])
 def test_hidden_sheets(state: str, formatted_bytes: int, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("pipeline.parse.sheets._MAX_FORMATTED_BYTES", formatted_bytes)
+    monkeypatch.setattr("ragline.pipeline.parse.office.sheets._MAX_FORMATTED_BYTES", formatted_bytes)
     book = openpyxl.Workbook()
     book.worksheets[0].append(["Rates"])
     sheet = book.create_sheet("Pay")

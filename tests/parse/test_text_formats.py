@@ -4,9 +4,9 @@ import unicodedata
 
 import pytest
 
-from pipeline.clean import clean_text
-from pipeline.parse import supported
-from schemas.errors import DocumentError, Skipped
+from ragline.pipeline.clean import clean_text
+from ragline.pipeline.parse import supported
+from ragline.schemas.errors import DocumentError, Skipped
 from tests.parse.kit import parse
 
 VIETNAMESE = """# Quy định nghỉ phép
@@ -142,7 +142,7 @@ def test_binary_data_is_not_text() -> None:
 
 
 def test_importing_loads_no_parser_library() -> None:
-    code = "import sys, pipeline.parse.front_matter; print(*sys.modules)"
+    code = "import sys, ragline.pipeline.parse.text.front_matter; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"anydoc", "chardet", "liteparse", "lxml", "markdown_it", "pypdf", "yaml"} & set(loaded)
 

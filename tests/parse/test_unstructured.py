@@ -7,10 +7,10 @@ import docx
 import pytest
 from fpdf import FPDF
 
-from pipeline.parse import parse_document
-from pipeline.parse.unstructured import INSTALL
-from schemas.errors import DocumentError
-from schemas.settings import ParsingSettings
+from ragline.pipeline.parse import parse_document
+from ragline.pipeline.parse.unstructured import INSTALL
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.settings import ParsingSettings
 
 SENTENCE = "Employees get fifteen days of paid leave a year."
 
@@ -40,6 +40,6 @@ def test_pdf_and_docx_are_read_with_no_network(monkeypatch: pytest.MonkeyPatch) 
 
 
 def test_the_error_gives_the_install_command(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("pipeline.parse.unstructured.find_spec", lambda _: None)
+    monkeypatch.setattr("ragline.pipeline.parse.unstructured.find_spec", lambda _: None)
     with pytest.raises(DocumentError, match=r"pip install '\.\[unstructured\]'"):
         parse_document(b"<p>Words", ".html", ParsingSettings(), "unstructured")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from pipeline.ledger import runs
-from pipeline.ledger.database import Ledger
-from schemas.errors import PassingError
+from ragline.pipeline.ledger import runs
+from ragline.pipeline.ledger.engine.database import Ledger
+from ragline.schemas.errors import TransientError
 
 MESSAGE = "an injected failure"
 
@@ -24,7 +24,7 @@ class Fault:
     def tick(self):
         self.countdown -= 1
         if self.countdown == -1:
-            raise PassingError(MESSAGE)
+            raise TransientError(MESSAGE)
 
     @contextmanager
     def armed(self, home):

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from typer.testing import CliRunner
 
-from pipeline import parse
-from pipeline.executor import Executor
-from pipeline.parse import pool
 from ragline.cli import app
-from schemas.errors import DocumentError, Skipped
+from ragline.pipeline import parse
+from ragline.pipeline.executor import Executor
+from ragline.pipeline.parse import sandbox
+from ragline.schemas.errors import DocumentError, Skipped
 from tests.kit import FakeModel
 
 _forks = multiprocessing.get_context("forkserver")
@@ -67,7 +67,7 @@ def _main(pipe, arguments, delay):
 
     FakeModel().install().before_embedding = lambda texts: time.sleep(delay)
     Executor.run = run
-    pool.parse_isolated = lambda files, settings: [parse_here(settings, *file) for file in files]
+    sandbox.parse_isolated = lambda files, settings: [parse_here(settings, *file) for file in files]
     pipe.send("open")
     start = time.monotonic()
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -13,19 +13,19 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from flows.operation import execute
-from pipeline.config import load_project
-from pipeline.executor import Executor, Progress
-from pipeline.index.events import Event, accept_events, accept_push
-from pipeline.index.sources import known_sources
-from pipeline.index.sync import update
-from pipeline.index.work import Run
-from pipeline.ledger import jobs
-from pipeline.worker import Worker
-from schemas.access import Sidecar
-from schemas.errors import DocumentError, RaglineError
-from schemas.jobs import UpdateRequest
-from schemas.reports import SyncRequest
+from ragline.pipeline.config import load_project
+from ragline.pipeline.executor import Executor, Progress
+from ragline.pipeline.ledger import jobs
+from ragline.pipeline.operations.dispatch import execute
+from ragline.pipeline.operations.sync import update
+from ragline.pipeline.plan.recorded_sources import known_sources
+from ragline.pipeline.queue.intake import Event, accept_events, accept_push
+from ragline.pipeline.queue.worker import Worker
+from ragline.pipeline.run import Run
+from ragline.schemas.access import Sidecar
+from ragline.schemas.errors import DocumentError, RaglineError
+from ragline.schemas.jobs import UpdateRequest
+from ragline.schemas.reports import SyncRequest
 from tests.promises.faults import MESSAGE, Fault
 from tests.promises.world import ACLS, ANCHOR, PUSHED, RECIPES, REFUSED, World
 
@@ -191,8 +191,8 @@ class History(RuleBasedStateMachine):
         """Each is worked off before the next comes, so the halves of a move arrive apart."""
         self.record_the_rule()
         for place in named:
-            with self.queue(outage) as base:
-                accept_events(base, [Event(UpdateRequest(source="docs", paths=(place,)), "default", None)])
+            with self.queue(outage) as kb:
+                accept_events(kb, [Event(UpdateRequest(source="docs", paths=(place,)), "default", None)])
             self.expect_an_update({it for it in PATHS if it == place or it.startswith(f"{place}/")}, outage)
 
     def push(self, path, text, acl, outage):
@@ -203,8 +203,8 @@ class History(RuleBasedStateMachine):
         elif path in world.files:
             world.delete(path)
         data = world.files[path].content() if text is not None else None
-        with self.queue(fault) as base:
-            accept_push(base, known_sources(base)["inbox"], path, data, Sidecar(acl=acl), None, None)
+        with self.queue(fault) as kb:
+            accept_push(kb, known_sources(kb)["inbox"], path, data, Sidecar(acl=acl), None, None)
             after = world.after_sync({path})
             kept = {key: it for key, it in world.seen.items() if key in after or key[1] != path}
             world.expect(kept, *([world.seen] if acl is None and data else []))  # Before any worker runs.
@@ -215,8 +215,8 @@ class History(RuleBasedStateMachine):
         self.world.lose_qdrant()
         self.world.run("search", "every", status=2)
         if noticed_by == "events":
-            with self.queue(fault) as base:
-                accept_events(base, [Event(UpdateRequest(source="docs", paths=(ANCHOR,)), "default", None)])
+            with self.queue(fault) as kb:
+                accept_events(kb, [Event(UpdateRequest(source="docs", paths=(ANCHOR,)), "default", None)])
             assert not self.world.model.embedded
             self.expect_an_update(set(), fault)
             return
@@ -297,9 +297,9 @@ class History(RuleBasedStateMachine):
         """Works off what the block has queued, through an outage of many tries if one is given."""
         world, clock = self.world, SimpleNamespace(now=jobs.time.time())
         world.model.embedded.clear()
-        with world.open() as base, pytest.MonkeyPatch.context() as patch:
-            yield base
-            worker = Worker(base, lambda request, claimed: update(Run(base), request))
+        with world.open() as kb, pytest.MonkeyPatch.context() as patch:
+            yield kb
+            worker = Worker(kb, lambda request, claimed: update(Run(kb), request))
             patch.setattr(jobs, "time", SimpleNamespace(time=lambda: clock.now))
             # The ledger's own faults are the queue's too, which a worker waits out without a try.
             for _ in range(10 if outage and outage[0] != "ledger" else 0):
@@ -308,7 +308,7 @@ class History(RuleBasedStateMachine):
                     worker.step(bulk=False)
             clock.now += 100
             worker.step(bulk=False)
-            with base.ledger.begin() as db:
+            with kb.ledger.begin() as db:
                 assert not jobs.depth(db) and not any(MESSAGE in it.error for it in jobs.dead_letters(db))
 
     def run(self, fault, *arguments):

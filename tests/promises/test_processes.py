@@ -5,9 +5,9 @@ from threading import Event
 
 import pytest
 
-from pipeline.search import search
-from schemas.access import Reader
-from schemas.search import SearchRequest
+from ragline.pipeline.search import search
+from ragline.schemas.access import Reader
+from ragline.schemas.search import SearchRequest
 from tests.promises.crashes import OPERATIONS, Crashes
 from tests.promises.processes import Command
 from tests.promises.world import RECIPES, World, whole_version
@@ -62,14 +62,14 @@ def test_a_slow_sync_that_a_rebuild_overtakes(world):
 def test_searches_and_edits_all_through_a_rebuild_to_another_model(world):
     def keep_searching():
         count = 0
-        with world.open() as base:
+        with world.open() as kb:
             while not over.is_set():
-                hits = search(base, SearchRequest(query="every", top_k=1000), Reader()).hits
+                hits = search(kb, SearchRequest(query="every", top_k=1000), Reader()).hits
                 assert {hit.path for hit in hits} == world.files.keys()
                 for path in world.files:
                     whole_version(path, " ".join(hit.parent_text for hit in hits if hit.path == path))
                 # The other model's vector for this text would not find it.
-                nearest = search(base, SearchRequest(query=anchor, mode="dense"), Reader()).hits
+                nearest = search(kb, SearchRequest(query=anchor, mode="dense"), Reader()).hits
                 assert anchor in nearest[0].text
                 count += 1
         return count

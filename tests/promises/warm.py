@@ -4,9 +4,9 @@ from contextlib import suppress
 from importlib import import_module
 
 MODULES = """
-tests.promises.processes ragline.operations ragline.cli.show ragline.cli.progress pipeline.store.edge
-pipeline.index.copies pipeline.store.server_client pipeline.store.server_wire
-pipeline.index.rebuild pipeline.index.reconcile pipeline.index.retention pipeline.ledger.postgresql
+tests.promises.processes ragline.flows.launch ragline.cli.show ragline.cli.progress
+ragline.pipeline.store.edge.store ragline.pipeline.store.server.client ragline.pipeline.store.server.wire
+ragline.pipeline.converge.copies ragline.pipeline.ledger.engine.postgresql
 sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql psycopg alembic.command pytest yaml markdown_it
 """
 

@@ -5,11 +5,11 @@ import shutil
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from pipeline.index.generations import require_live
-from pipeline.ledger import documents
-from pipeline.search.candidates import Finder
-from pipeline.store import scroll
-from schemas.access import Reader
+from ragline.pipeline.converge.generations import require_live
+from ragline.pipeline.ledger import documents
+from ragline.pipeline.search.candidates import Finder
+from ragline.pipeline.store import scroll
+from ragline.schemas.access import Reader
 from tests.kit import Home, differences, prose
 
 ACLS = (None, ("ann",), ("bob",), ("ann", "bob"))
@@ -188,13 +188,11 @@ class World(Home):
 
         A held document has other readers than a fresh build would give it, so consent alone decides on those.
         """
-        with self.open() as base:
-            found = {
-                (reader, path): text for reader in READERS for path, text in _texts(base, reader).items()
-            }
-            live = require_live(base)
-            points = list(scroll(base.store(live)))
-            with base.ledger.begin() as db:
+        with self.open() as kb:
+            found = {(reader, path): text for reader in READERS for path, text in _texts(kb, reader).items()}
+            live = require_live(kb)
+            points = list(scroll(kb.store(live)))
+            with kb.ledger.begin() as db:
                 rows = [it for name in ("docs", "inbox") for it in documents.rows_of(db, name) if it.labels]
         held = {row.path for row in rows if row.hold}
         assert held <= self.consent.accidents, f"{held - self.consent.accidents} are held for no reason"
@@ -242,11 +240,11 @@ class World(Home):
         shutil.rmtree(fresh.root)
 
 
-def _texts(base, reader):
+def _texts(kb, reader):
     """By path, the text that this reader finds. It asks for chunks, before equal ones become one hit."""
-    base.check_owner_for_search(live := require_live(base))
+    kb.check_owner_for_search(live := require_live(kb))
     texts = defaultdict(str)
-    finder = Finder(base, live, Reader(principals=(reader,)), {})
+    finder = Finder(kb, live, Reader(principals=(reader,)), {})
     for chunk in finder.find([[1.0] * live.recipe.embedding.dimension], 5000)[0]:
         texts[chunk.payload["path"]] += f" {chunk.payload['text']}"
     return {path: whole_version(path, text) for path, text in texts.items()}

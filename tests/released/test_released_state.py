@@ -9,7 +9,7 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import MetaData, create_engine, select, text
 
-from pipeline.ledger.database import MIGRATIONS
+from ragline.pipeline.ledger.engine.database import MIGRATIONS
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 

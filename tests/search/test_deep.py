@@ -2,8 +2,8 @@
 
 import pytest
 
-from pipeline.search import candidates
-from pipeline.store.edge import EdgeStore
+from ragline.pipeline.search import candidates
+from ragline.pipeline.store.edge.store import EdgeStore
 from tests.kit import prose
 
 PHRASINGS = [word for n in range(8) for word in ("--phrasing", prose(100 + n, 1))]

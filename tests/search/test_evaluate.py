@@ -5,11 +5,11 @@ import unicodedata
 
 import pytest
 
-from pipeline.search.golden import load_golden
-from pipeline.search.metrics import average, measure
-from schemas.errors import RaglineError
-from schemas.evaluation import Relevant
-from schemas.search import Hit
+from ragline.pipeline.evaluate.golden import load_golden
+from ragline.pipeline.evaluate.metrics import average, measure
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.evaluation import Relevant
+from ragline.schemas.search import Hit
 from tests.kit import ROOT, SAMPLE, Home
 
 LINE = '{"query": "nghỉ phép", "id": 7, "relevant": [{"doc": "hr/phép.md", "grade": 1}]}'

@@ -2,12 +2,12 @@
 
 import pytest
 
-from pipeline.search.fusion import fuse
-from pipeline.search.hits import matches
-from pipeline.search.passage import read_passage
-from pipeline.store import Found
-from schemas.access import Reader
-from schemas.passage import PassageRequest
+from ragline.pipeline.search.fusion import fuse
+from ragline.pipeline.search.hits import matches
+from ragline.pipeline.search.passage import read_passage
+from ragline.pipeline.store import Found
+from ragline.schemas.access import Reader
+from ragline.schemas.search import PassageRequest
 from tests.kit import prose
 from tests.parse.pdf_kit import pdf
 
@@ -162,8 +162,8 @@ def test_a_passage_starts_at_its_chunk_and_not_at_an_earlier_equal_text(home):
     home.sync()
     last = home.points()[-1]
     assert last.payload["parent_text"].count(last.payload["text"]) > 1
-    with home.open() as base:
-        passage = read_passage(base, PassageRequest(chunk_id=last.id, max_tokens=100), Reader())
+    with home.open() as kb:
+        passage = read_passage(kb, PassageRequest(chunk_id=last.id, max_tokens=100), Reader())
     assert (passage.text, passage.next_offset) == (last.payload["text"], None)
 
 

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 from rank_bm25 import BM25Okapi
 
-from pipeline.embed import bm25
+from ragline.pipeline.embed import bm25
 from tests.kit import prose
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 
-from pipeline.index.sources import known_sources
+from ragline.pipeline.plan.recorded_sources import known_sources
 from tests.kit import counts
 
 SECRET = "hunter2hunter2"
@@ -29,12 +29,12 @@ def check_life_cycle(home, kind, put, remove):
     assert counts(home.sync()) == {"added": 1, "updated": 1, "deleted": 1}
     assert home.found("aardvark badger") == []
     assert home.found("antelope cheetah") == ["a.md", "c.md"]
-    with home.open() as base:  # A process that has listed nothing, and finds no copy.
+    with home.open() as kb:  # A process that has listed nothing, and finds no copy.
         shutil.rmtree(home.root / ".ragline" / "sources", ignore_errors=True)
-        origin = base.origin(known_sources(base)["docs"])
-        assert origin.read("a.md", 12) == b"The antelope"
-        assert not origin.has("a.md.meta.json")
-        assert "c.md" in origin.list(["c.md"]).files
+        connector = kb.connector(known_sources(kb)["docs"])
+        assert connector.read("a.md", 12) == b"The antelope"
+        assert not connector.has("a.md.meta.json")
+        assert "c.md" in connector.list(["c.md"]).files
 
 
 def check_failure(home, cause):

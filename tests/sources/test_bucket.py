@@ -6,8 +6,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
-from pipeline.index.sources import known_sources
-from pipeline.sources.bucket import Bucket
+from ragline.pipeline.plan.recorded_sources import known_sources
+from ragline.pipeline.sources.bucket import Bucket
 from tests.kit import counts
 from tests.sources.kit import SECRET, check_failure, check_life_cycle, configure
 
@@ -65,11 +65,11 @@ def test_sidecars_folders_and_fresh_listings(home, bucket):
     assert counts(home.sync()) == {"added": 1, "skipped": 2}
     assert home.found("salaries") == []
     assert home.found("salaries", "--principal", "hr") == ["hr/pay rise.md"]
-    with home.open() as base:
-        origin = base.origin(known_sources(base)["docs"])
-        assert "new.md" not in origin.list().files
+    with home.open() as kb:
+        connector = kb.connector(known_sources(kb)["docs"])
+        assert "new.md" not in connector.list().files
         bucket.put_object(Key="docs/new.md", Body=b"New.")
-        assert "new.md" in origin.list().files
+        assert "new.md" in connector.list().files
 
 
 def test_a_public_bucket_needs_no_config(home, bucket):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pipeline.sources.git import Repository
+from ragline.pipeline.sources.git import Repository
 from tests.kit import counts
 from tests.sources.kit import SECRET, check_failure, check_life_cycle, configure, serving
 

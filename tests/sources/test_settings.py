@@ -1,6 +1,6 @@
 import pytest
 
-from schemas.urls import public_url
+from ragline.schemas.urls import public_url
 from tests.sources.kit import SECRET, configure
 
 

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import NullPool, create_engine, make_url, text
 
-from pipeline.sources.sql import Rows
+from ragline.pipeline.sources.sql import Rows
 from tests.kit import counts
 from tests.sources.kit import SECRET, check_failure, check_life_cycle, configure
 

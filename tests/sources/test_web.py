@@ -10,11 +10,12 @@ from types import SimpleNamespace
 import pytest
 from httpx import URL
 
-from pipeline.sources import Listing, fetch
-from pipeline.sources import sitemap as sitemaps
-from pipeline.sources.web import Site
-from schemas.config import SourceSettings
-from schemas.ledger import Source
+from ragline.pipeline.sources import Listing
+from ragline.pipeline.sources.web import fetch
+from ragline.pipeline.sources.web import sitemap as sitemaps
+from ragline.pipeline.sources.web.site import Site
+from ragline.schemas.config import SourceSettings
+from ragline.schemas.ledger import Source
 from tests.kit import counts, prose
 from tests.sources.kit import SECRET, check_failure, check_life_cycle, configure, serving
 
@@ -146,13 +147,13 @@ def publish(site, replies):
     site.fixed |= replies
 
 
-def origin_of(base):
-    return base.origin(Source("docs", base.config.sources["docs"].public(), configured=True))
+def connector_of(kb):
+    return kb.connector(Source("docs", kb.config.sources["docs"].public(), configured=True))
 
 
 def listed(home, paths=()):
-    with home.open() as base:
-        return origin_of(base).list(paths)
+    with home.open() as kb:
+        return connector_of(kb).list(paths)
 
 
 def test_pages_behind_a_login_keep_their_last_version(home, site):
@@ -258,13 +259,13 @@ def test_a_login_is_told_from_pages_that_only_look_like_one(home, site, bodies, 
 
 def test_a_login_that_appears_after_the_listing_is_not_read(home, site):
     site.pages = {"/a": "The aardvark digs."}
-    with home.open() as base:
-        (origin := origin_of(base)).list()
+    with home.open() as kb:
+        (connector := connector_of(kb)).list()
         answer_with(site, [("a", BOX)])
         with pytest.raises(OSError, match="login page"):
-            origin.read("a.html", 1000)
-        origin.list()
-        assert origin.read("a.html", 1000) == BOX.encode()
+            connector.read("a.html", 1000)
+        connector.list()
+        assert connector.read("a.html", 1000) == BOX.encode()
 
 
 def test_a_pages_validators_are_not_sent_to_where_it_now_redirects(home, site):
@@ -297,8 +298,8 @@ def test_the_content_type_corrects_only_paths_that_would_be_skipped_or_misread(h
     assert counts(home.sync()) == {"added": len(cases)}
     assert home.found("aardvark") == paths
     assert list(listed(home, ["wiki/Node.js.html"]).files) == ["wiki/Node.js.html"]
-    with home.open() as base:  # A process that has listed nothing.
-        assert origin_of(base).read("notes.txt", 5) == b"Write"
+    with home.open() as kb:  # A process that has listed nothing.
+        assert connector_of(kb).read("notes.txt", 5) == b"Write"
 
     shutil.rmtree(home.root / ".ragline" / "sources")
     site.fixed = dict.fromkeys(cases, (500, {}, b""))
@@ -364,14 +365,14 @@ def test_a_rate_limit_is_waited_out(home, clock, status, form):
 def test_a_site_that_keeps_refusing_is_left_alone(home, site, clock, headers):
     site.pages = {f"/{number}.md": "Text." for number in range(100)}
     site.fixed, start = {"/0.md": (429, headers, b"")}, clock.now
-    with home.open() as base:
-        origin = origin_of(base)
-        assert origin.list().unlisted == {"0.md": "HTTP 429"}
+    with home.open() as kb:
+        connector = connector_of(kb)
+        assert connector.list().unlisted == {"0.md": "HTTP 429"}
         site.fixed, site.log = dict.fromkeys(site.pages, (429, headers, b"")), []
-        assert len(origin.list().unlisted) == 100
+        assert len(connector.list().unlisted) == 100
         assert len(site.log) < 30 and clock.now - start < 100
         site.fixed = {}
-        assert len(origin.list().files) == 100
+        assert len(connector.list().files) == 100
 
 
 def test_robots_txt_is_followed_to_another_host_without_credentials(home, site):

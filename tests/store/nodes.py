@@ -8,7 +8,7 @@ import subprocess
 import httpx
 import psutil
 
-from tests.server.running import until
+from tests.http.running import until
 
 PROGRAM = os.environ.get("RAGLINE_TEST_QDRANT_PROGRAM")
 # Qdrant opens every address if it cannot use its config file, so the host is given here as well.

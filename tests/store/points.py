@@ -2,11 +2,11 @@
 
 from uuid import UUID
 
-from pipeline.store import Point
-from schemas.ledger import Mark
-from schemas.recipe import EmbeddingVersion
+from ragline.pipeline.store import Point
+from ragline.schemas.ledger import OwnerMark
+from ragline.schemas.recipe import EmbeddingVersion
 
-MARK = Mark("ours", 1)
+MARK = OwnerMark("ours", 1)
 EMBEDDING = EmbeddingVersion(
     model="m", revision="1", query_prompt="query: ", document_prompt="", dimension=2, max_tokens=512
 )

@@ -23,7 +23,7 @@ import pytest
 from pydantic_core import from_json, to_json
 from qdrant_client import QdrantClient, models
 
-from pipeline.store import server, server_client
+from ragline.pipeline.store.server import client, store
 from tests.store.openapi import check_against_spec
 
 LARGEST_REQUEST = 32 * 2**20
@@ -330,8 +330,8 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def running(stand_in, monkeypatch):
     """Retries do not pause."""
-    monkeypatch.setattr(server_client, "PAUSES", (0,) * len(server_client.PAUSES))
-    monkeypatch.setattr(server, "LAG_PAUSES", (0,) * len(server.LAG_PAUSES))
+    monkeypatch.setattr(client, "PAUSES", (0,) * len(client.PAUSES))
+    monkeypatch.setattr(store, "LAG_PAUSES", (0,) * len(store.LAG_PAUSES))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with stand_in:
         yield stand_in

@@ -6,12 +6,12 @@ import secrets
 
 import pytest
 
-from pipeline.store import Query, Where, scroll
-from pipeline.store.edge import EdgeStore
-from pipeline.store.server import ServerStore
-from schemas.config import QdrantSettings
-from schemas.errors import Unopenable
-from schemas.ledger import Mark
+from ragline.pipeline.store import Query, Where, scroll
+from ragline.pipeline.store.edge.store import EdgeStore
+from ragline.pipeline.store.server.store import ServerStore
+from ragline.schemas.config import QdrantSettings
+from ragline.schemas.errors import CollectionLost
+from ragline.schemas.ledger import OwnerMark
 from tests.store.points import EMBEDDING, MARK, id_of, point
 
 URL, KEY = os.environ.get("RAGLINE_TEST_QDRANT_URL"), os.environ.get("RAGLINE_TEST_QDRANT_API_KEY")
@@ -60,9 +60,9 @@ def test_a_collection_exists_from_create_to_drop(open_store):
     store.drop()
     store.drop()
     assert not store.exists()
-    with pytest.raises(Unopenable):
+    with pytest.raises(CollectionLost):
         store.page(None)
-    with pytest.raises(Unopenable):
+    with pytest.raises(CollectionLost):
         store.search([Query([1.0, 0.0], ALL, ALL, 1)])
 
 
@@ -148,11 +148,11 @@ def test_idf_counts_only_the_living_points_of_the_corpus(store):
 def test_the_alias_moves_and_marks_cover_both_collections(store, open_store):
     assert (store.aliased(), store.marks()) == (None, [MARK])
     store.take_alias()
-    store.mark(Mark("ours", 5))
+    store.mark(OwnerMark("ours", 5))
     second = open_store(2)
-    assert second.marks() == [Mark("ours", 5)]
-    second.create(Mark("ours", 6))
-    assert sorted(second.marks()) == [Mark("ours", 5), Mark("ours", 6)]
+    assert second.marks() == [OwnerMark("ours", 5)]
+    second.create(OwnerMark("ours", 6))
+    assert sorted(second.marks()) == [OwnerMark("ours", 5), OwnerMark("ours", 6)]
     second.take_alias()
     assert store.aliased() == (second.location, EMBEDDING.id)
     second.drop()
@@ -165,5 +165,5 @@ def test_a_point_counts_once_until_it_is_deleted(store):
     store.delete([id_of(2)])
     assert store.count() == 2
     store.drop()
-    with pytest.raises(Unopenable):
+    with pytest.raises(CollectionLost):
         store.count()

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.index.seals import seal
-from pipeline.store import Query, Where, edge_files, edge_optimiser, edge_upkeep, scroll
-from pipeline.store.edge import EdgeStore
-from pipeline.store.edge_shard import Shard
-from pipeline.store.edge_upkeep import Upkeep
+from ragline.pipeline.converge.points import checksum
+from ragline.pipeline.store import Query, Where, scroll
+from ragline.pipeline.store.edge import optimiser, shard_files, upkeep
+from ragline.pipeline.store.edge.shard import Shard
+from ragline.pipeline.store.edge.store import EdgeStore
+from ragline.pipeline.store.edge.upkeep import Upkeep
 from tests.store.points import EMBEDDING, MARK, id_of, point
 
 ALL, COUNT = Where(), 300
@@ -43,7 +44,7 @@ def other(folder):
 
 @pytest.fixture
 def store(folder, monkeypatch):
-    monkeypatch.setattr(edge_upkeep, "LEAST_CHANGES", 200)
+    monkeypatch.setattr(upkeep, "LEAST_CHANGES", 200)
     store = EdgeStore(folder, EMBEDDING)
     store.create(MARK)
     store.upsert(some(range(COUNT)))
@@ -75,13 +76,13 @@ def test_upkeep_changes_no_point_and_no_score(store, folder):
         tenant = Where([("tenant", ["t3"])])
         queries = [Query(v, it, it, 5) for v in ([1.0, -1.0], {3: 1.0, 9: 1.0}) for it in (ALL, tenant)]
         hits = [[round(hit.score, 5) for hit in hits] for hits in store.search(queries)]
-        return hits, list(map(seal, scroll(store)))
+        return hits, list(map(checksum, scroll(store)))
 
     store.delete([id_of(n) for n in range(100, 150)])
     before = state()
     store.optimise()
     assert optimised(folder) and not copy_left(folder) and state() == before
-    assert edge_files.used_bytes(folder) < 20 * 2**20
+    assert shard_files.used_bytes(folder) < 20 * 2**20
 
 
 def test_the_shard_stays_closed_when_nothing_is_due(store, monkeypatch):
@@ -96,9 +97,9 @@ def test_the_shard_stays_closed_when_nothing_is_due(store, monkeypatch):
 
 def test_deletions_make_it_due(store, folder):
     store.optimise()
-    assert not edge_upkeep.due(folder)
+    assert not upkeep.due(folder)
     store.delete([id_of(n) for n in range(200)])
-    assert edge_upkeep.due(folder)
+    assert upkeep.due(folder)
 
 
 def test_a_shard_that_lost_its_tally_is_optimised_after_the_next_write(store, folder):
@@ -132,8 +133,8 @@ def test_writes_during_the_copy_and_after_the_swap_count(store, other, folder, m
             other.upsert(some(range(250, 350), new=True))
             other.delete([id_of(0)])
 
-    mirror = edge_files.mirror
-    monkeypatch.setattr(edge_files, "mirror", mirror_and_write)
+    mirror = shard_files.mirror
+    monkeypatch.setattr(shard_files, "mirror", mirror_and_write)
     store.optimise()
     store.upsert(some([349], new=False))
     store.delete([id_of(1)])
@@ -154,8 +155,8 @@ def test_the_graph_finds_what_exact_search_does_for_a_narrow_reader(folder, monk
     queries = [Query(vector(), Where([("acl", ["group1"])]), ALL, 10) for _ in range(20)]
     exact = found()
     store.close()
-    monkeypatch.setattr(edge_optimiser, "_EXACT_POINTS", 160)
-    edge_optimiser.optimise(str(folder), 16)
+    monkeypatch.setattr(optimiser, "_EXACT_POINTS", 160)
+    optimiser.optimise(str(folder), 16)
     assert optimised(folder) and len(found() & exact) >= 0.9 * len(exact) == 180
     store.close()
 
@@ -183,17 +184,17 @@ def test_a_purge_drop_or_new_shard_calls_it_off(store, other, folder, action, ca
 KILLED = """
 import os, sys
 from pathlib import Path
-from pipeline.store import edge_upkeep
-from pipeline.store.edge import EdgeStore
+from ragline.pipeline.store.edge import upkeep
+from ragline.pipeline.store.edge.store import EdgeStore
 from tests.store.points import EMBEDDING
 
 folder, moment, rename = Path(sys.argv[1]), sys.argv[2], Path.rename
 def die(*_): os.kill(os.getpid(), 9)
 if moment == "child":
-    edge_upkeep.time.sleep = die
+    upkeep.time.sleep = die
 else:
     Path.rename = lambda old, new: rename(old, new) and old.name == moment and die()
-edge_upkeep.LEAST_CHANGES = 200
+upkeep.LEAST_CHANGES = 200
 EdgeStore(folder, EMBEDDING).optimise()
 """
 
@@ -221,11 +222,11 @@ def test_it_is_skipped_while_another_does_it_or_the_disk_is_short(store, folder,
     usage = shutil.disk_usage(folder)._replace(free=100 * 2**20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     store.optimise()
-    assert not optimised(folder) and edge_upkeep.due(folder) and "free disk" in caplog.text
+    assert not optimised(folder) and upkeep.due(folder) and "free disk" in caplog.text
 
 
 def test_a_failed_child_is_reported_and_not_tried_at_every_sync(store, folder, monkeypatch, caplog):
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     store.optimise()
-    assert "was not optimised" in caplog.text and not edge_upkeep.due(folder)
+    assert "was not optimised" in caplog.text and not upkeep.due(folder)
     assert not copy_left(folder) and len(payloads(store)) == COUNT

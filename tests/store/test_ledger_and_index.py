@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from pipeline.index import reconcile
+from ragline.pipeline.operations import reconcile
 from tests.kit import refuse
 from tests.store.stand_in import StandIn
 

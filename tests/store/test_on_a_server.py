@@ -7,9 +7,9 @@ import httpx
 import pytest
 from qdrant_client import models
 
-from pipeline.index import converge
+from ragline.pipeline.converge import converge
+from tests.http.running import Server, until
 from tests.kit import Home, counts, prose
-from tests.server.running import Server, until
 
 
 def use(home, qdrant, alias=None, more=""):

@@ -12,12 +12,13 @@ import jwt
 import pytest
 from qdrant_client import QdrantClient
 
-from pipeline.index import converge
-from pipeline.store import scroll, server_client
-from pipeline.store.server import ServerStore
-from schemas.config import QdrantSettings
+from ragline.pipeline.converge import converge
+from ragline.pipeline.store import scroll
+from ragline.pipeline.store.server import client
+from ragline.pipeline.store.server.store import ServerStore
+from ragline.schemas.config import QdrantSettings
+from tests.http.running import until
 from tests.kit import ROOT, counts, prose
-from tests.server.running import until
 from tests.store.nodes import PROGRAM, Node
 from tests.store.points import EMBEDDING, MARK, id_of, point
 
@@ -140,7 +141,7 @@ def test_a_server_that_is_killed_in_a_sync_loses_nothing(home, start, monkeypatc
     write(home, "apple")
     use(home, node).sync()
     write(home, "berry")
-    monkeypatch.setattr(server_client, "PAUSES", (0,))
+    monkeypatch.setattr(client, "PAUSES", (0,))
     before_upsert(monkeypatch, 5, node.kill)
     assert "out of reach" in home.run("sync", status=2).stderr
     node.start()
@@ -159,7 +160,7 @@ def test_writes_that_a_restart_cuts_off_are_sent_again(start, monkeypatch):
                 return
 
     node, confirmed, stop = start(), [], threading.Event()
-    monkeypatch.setattr(server_client, "PAUSES", (0.5,) * 120)
+    monkeypatch.setattr(client, "PAUSES", (0.5,) * 120)
     store = ServerStore(QdrantSettings(url=node.url), "ragline-1", EMBEDDING)
     store.create(MARK)
     with closing(store), ThreadPoolExecutor(1) as pool:
@@ -212,8 +213,8 @@ def test_every_peer_of_a_cluster_takes_the_next_command(home, start, monkeypatch
         return original(settings, request, send)
 
     nodes = [first := start(cluster=True), start(cluster=True, join=first), start(cluster=True, join=first)]
-    original, ports = server_client._send, cycle(node.http.base_url.port for node in nodes)
-    monkeypatch.setattr(server_client, "_send", send)
+    original, ports = client._send, cycle(node.http.base_url.port for node in nodes)
+    monkeypatch.setattr(client, "_send", send)
     monkeypatch.setattr(converge, "_BATCH_DOCUMENTS", 3)
     write(home, "apple")
     use(home, first, "shards = 3\nreplicas = 2").sync()

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 import httpx
 from qdrant_client import models
 
+from tests.http.running import SECRET, Server, signed, until
 from tests.kit import Home, finish, prose, start
-from tests.server.running import SECRET, Server, signed, until
 
 MODULE = "ragline" if os.environ.get("RAGLINE_TEST_REAL_MODEL") else "tests.with_fake_model"
 

@@ -10,12 +10,12 @@ import traceback
 import pytest
 from qdrant_client import models
 
-from pipeline.store import Query, Where, scroll, server
-from pipeline.store.server import ServerStore
-from schemas.config import QdrantSettings
-from schemas.errors import PassingError, RaglineError
-from schemas.ledger import Mark
-from schemas.payload import INDEXED_FIELDS
+from ragline.pipeline.store import Query, Where, scroll
+from ragline.pipeline.store.server.store import ServerStore
+from ragline.schemas.config import QdrantSettings
+from ragline.schemas.errors import RaglineError, TransientError
+from ragline.schemas.ledger import OwnerMark
+from ragline.schemas.payload import INDEXED_FIELDS
 from tests.kit import ROOT
 from tests.store.points import EMBEDDING, MARK, id_of, point
 from tests.store.stand_in import LARGEST_REQUEST
@@ -44,7 +44,7 @@ def store(qdrant):
 
 
 def test_the_client_is_not_imported_before_a_request():
-    code = "import sys, pipeline.store.server; sys.exit('qdrant_client' in sys.modules)"
+    code = "import sys, ragline.pipeline.store.server.store; sys.exit('qdrant_client' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
@@ -116,25 +116,25 @@ def test_a_run_writes_its_first_mark_and_its_last(qdrant, store, end):
     store.optimise()
     qdrant.requests.clear()
     for commit in range(2, 50):
-        store.mark(Mark("ours", commit))
-    assert (open_store(qdrant).marks(), store.marks()) == ([Mark("ours", 2)], [Mark("ours", 49)])
+        store.mark(OwnerMark("ours", commit))
+    assert (open_store(qdrant).marks(), store.marks()) == ([OwnerMark("ours", 2)], [OwnerMark("ours", 49)])
     getattr(store, end)()
-    assert open_store(qdrant).marks() == [Mark("ours", 49)] and len(qdrant.sent("update")) == 2
-    store.mark(Mark("ours", 50))
-    assert open_store(qdrant).marks() == [Mark("ours", 50)]
+    assert open_store(qdrant).marks() == [OwnerMark("ours", 49)] and len(qdrant.sent("update")) == 2
+    store.mark(OwnerMark("ours", 50))
+    assert open_store(qdrant).marks() == [OwnerMark("ours", 50)]
 
 
 def test_a_long_run_writes_its_mark_now_and_then(qdrant, store, monkeypatch):
-    monkeypatch.setattr(server, "_MARK_SECONDS", 0)
-    store.mark(Mark("ours", 2))
-    store.mark(Mark("ours", 3))
-    assert open_store(qdrant).marks() == [Mark("ours", 3)]
+    monkeypatch.setattr("ragline.pipeline.store.server.store._MARK_SECONDS", 0)
+    store.mark(OwnerMark("ours", 2))
+    store.mark(OwnerMark("ours", 3))
+    assert open_store(qdrant).marks() == [OwnerMark("ours", 3)]
 
 
-@pytest.mark.parametrize("theirs", [Mark("ours", 9), Mark("adopter", 1)])
+@pytest.mark.parametrize("theirs", [OwnerMark("ours", 9), OwnerMark("adopter", 1)])
 def test_a_late_mark_does_not_replace_a_newer_one(qdrant, store, theirs):
-    store.mark(Mark("ours", 2))
-    store.mark(Mark("ours", 3))
+    store.mark(OwnerMark("ours", 2))
+    store.mark(OwnerMark("ours", 3))
     open_store(qdrant).mark(theirs)
     assert store.marks() == [theirs]
     store.close()
@@ -142,9 +142,9 @@ def test_a_late_mark_does_not_replace_a_newer_one(qdrant, store, theirs):
 
 
 def test_an_adoption_is_marked_at_once(qdrant, store):
-    store.mark(Mark("ours", 2))
-    store.mark(Mark("adopter", 1))
-    assert open_store(qdrant).marks() == [Mark("adopter", 1)]
+    store.mark(OwnerMark("ours", 2))
+    store.mark(OwnerMark("adopter", 1))
+    assert open_store(qdrant).marks() == [OwnerMark("adopter", 1)]
 
 
 def test_a_lagging_peer_does_not_make_a_new_collection_look_half_made(qdrant, store):
@@ -177,7 +177,7 @@ def test_create_survives_a_lost_answer(qdrant):
 def test_writes_are_ordered_and_must_complete(qdrant, store, status):
     qdrant.fail("*", 200, times=math.inf, answer=written(status))
     for write in (lambda: store.upsert([point(1)]), lambda: store.delete([id_of(1)])):
-        with pytest.raises(PassingError, match=status):
+        with pytest.raises(TransientError, match=status):
             write()
     for request in qdrant.sent("upsert", "delete", "index"):
         assert request.query == {"wait": "true", "ordering": "strong"}
@@ -200,7 +200,7 @@ def test_retries_are_bounded(qdrant, store, status):
     store.upsert([point(1)])
     assert list(scroll(store)) == [point(1)]
     qdrant.fail("delete", status, times=math.inf)
-    with pytest.raises(PassingError, match=str(status)):
+    with pytest.raises(TransientError, match=str(status)):
         store.delete([id_of(1)])
     assert len(qdrant.sent("delete")) == 5
 
@@ -211,7 +211,7 @@ def test_retry_after_is_obeyed_unless_it_is_long(qdrant, store):
     store.upsert([point(1)])
     assert time.monotonic() - start >= 1
     qdrant.fail("delete", 429, headers={"Retry-After": 3600})
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         store.delete([id_of(1)])
 
 

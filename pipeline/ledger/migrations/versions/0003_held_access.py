@@ -6,8 +6,8 @@ import zlib
 import sqlalchemy as sa
 from alembic import op
 
-from pipeline.shingles import shingles, sketch
-from schemas.access import OPEN, Labels, OwnList
+from ragline.pipeline.enrich.shingles import shingles, sketch
+from ragline.schemas.access import OPEN, Labels, OwnList
 
 revision = "0003"
 down_revision = "0002"

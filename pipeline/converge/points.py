@@ -1,0 +1,131 @@
+"""Builds a document's points from its row and its cut."""
+
+import math
+import struct
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import cycle
+from operator import mul
+from pathlib import PurePosixPath
+
+from pydantic_core import to_json
+
+from ragline.pipeline.converge.prepare import Content
+from ragline.pipeline.embed import bm25
+from ragline.pipeline.ledger.cache import unpack_vector
+from ragline.pipeline.store import Point
+from ragline.schemas.access import Metadata
+from ragline.schemas.base import digest
+from ragline.schemas.ledger import DocumentRow, Generation, point_ids
+from ragline.schemas.payload import Payload, facets_of
+from ragline.schemas.recipe import Recipe
+
+
+@lru_cache(8)
+def _name(recipe: Recipe) -> str:
+    return digest(recipe)[:16]
+
+
+def build_points(
+    generation: Generation, source_type: str, row: DocumentRow, content: Content, vectors: Mapping[str, bytes]
+) -> Iterator[Point]:
+    assert row.labels
+    cut, placement = content.cut, content.digest
+    recipe, head, labels, path = generation.recipe, cut.head, row.labels, PurePosixPath(row.path)
+    title = head.title or path.stem
+    stated: Metadata = {"title": title, "language": head.language, "author": head.author}
+    # A document's own metadata cannot make it pass for one from another place.
+    place: Metadata = {
+        "source": row.source,
+        "path": row.path,
+        "folder": [str(up) for up in path.parents[:-1]],
+    }
+    facets = [
+        found
+        for key, value in [*stated.items(), *({**labels.metadata, **place}).items()]
+        for found in facets_of(key, value)
+    ]
+    shared = Payload(
+        text="",
+        parent_text="",
+        parent_id="",
+        position=0,
+        section=(),
+        page=None,
+        source=row.source,
+        source_type=source_type,
+        path=row.path,
+        document_id=row.id,
+        version=row.version,
+        content_hash=row.content_hash,
+        title=title,
+        language=head.language,
+        author=head.author,
+        created=head.created,
+        modified=head.modified,
+        tenant=labels.tenant,
+        acl=labels.acl,
+        document_acl=labels.document_acl,
+        metadata=labels.metadata,
+        facets=tuple(sorted(set(facets))),
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+        chunk_strategy=recipe.chunking.strategy,
+        embedding_model=recipe.embedding.model,
+        embedding_version=recipe.embedding.id,
+        generation=generation.id,
+        recipe=_name(recipe),
+        placement=placement,
+    ).model_dump(mode="json")
+    children = cut.chunks.children
+    for position, (id, child) in enumerate(zip(point_ids(placement, len(children)), children, strict=True)):
+        payload = shared | {
+            "text": child.text,
+            "parent_text": cut.chunks.parents[child.parent],
+            "parent_id": f"{placement[:-8]}/{child.parent}",
+            "position": position,
+            "section": list(child.section),
+            "page": child.page,
+        }
+        dense = unpack_vector(vectors[content.text_hashes[position]])
+        sparse = bm25.document_vector(f"{path.stem}\n{child.embedded_text}", recipe.average_length)
+        yield Point(id, dense, bm25.fingerprint(child.text) | sparse, payload)
+
+
+_SEAL = struct.Struct("<2I3f")
+_TOLERANCE = 1e-4
+_WEIGHTS = [math.sin(n * n) for n in range(1, 1025)]  # Plain sums miss values that change places.
+
+
+def checksum(point: Point) -> bytes:
+    """Qdrant normalises a dense vector again, which moves its last bits. So that part is sums, not a hash."""
+    terms = sorted(point.bm25)
+    weights = list(map(point.bm25.__getitem__, terms))
+    sparse = struct.pack(f"<{len(terms)}I{len(terms)}f", *terms, *weights)
+    payload = sorted((point.payload | {"metadata": _ordered(point.payload.get("metadata"))}).items())
+    return _SEAL.pack(zlib.crc32(to_json(payload)), zlib.crc32(sparse), *_sums(point.dense))
+
+
+def is_intact(point: Point, checksums: bytes, position: int) -> bool:
+    found, wanted = _SEAL.unpack(checksum(point)), _SEAL.unpack_from(checksums, position * _SEAL.size)
+    return bool(point.dense) and all(abs(a - b) < _TOLERANCE for a, b in zip(found, wanted, strict=True))
+
+
+def was_written(dense: list[float], checksums: bytes, position: int) -> bool:
+    """Whether this is the dense vector that the point was written with."""
+    wanted = _SEAL.unpack_from(checksums, position * _SEAL.size)[2:]
+    return all(abs(a - b) < _TOLERANCE for a, b in zip(_sums(dense), wanted, strict=True))
+
+
+def _sums(dense: list[float]) -> list[float]:
+    return [sum(map(mul, dense[start::3], cycle(_WEIGHTS))) for start in range(3)]
+
+
+def _ordered(value: object) -> object:
+    """A store may give keys back in another order, and numbers in another type or last digit."""
+    if isinstance(value, dict):
+        return [(key, it if type(it) is str else _ordered(it)) for key, it in sorted(value.items())]
+    if isinstance(value, list):
+        return [it if type(it) is str else _ordered(it) for it in value]
+    return f"{value:.12g}" if type(value) is float or (type(value) is int and abs(value) < 10**300) else value

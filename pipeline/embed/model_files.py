@@ -1,0 +1,151 @@
+"""A model's files: a folder of the user's, or a snapshot in the Hugging Face cache."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ragline.pipeline.embed import cache
+from ragline.schemas.base import digest
+from ragline.schemas.errors import RaglineError
+
+# The libraries read these when they are imported.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+_DESCRIPTION = ["*.json", "*vocab.txt", "*merges.txt", "*.model", "*.jinja"]
+_TOKENIZER = ["tokenizer.json", "*vocab.txt", "*merges.txt", "*.model"]
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
+
+
+def is_folder(model: str) -> bool:
+    return os.path.isabs(model)
+
+
+def pin(model: str, revision: str | None) -> str:
+    """A hub model's commit, or a hash of a folder's content."""
+    if is_folder(model):
+        return _hash_folder(Path(model))
+    revision = revision or "main"
+    if re.fullmatch("[0-9a-f]{40}", revision):
+        return revision
+    with suppress(OSError):
+        if commit := (_repository(model) / "refs" / revision).read_text().strip():
+            return commit
+    return _fetch(model, revision, _DESCRIPTION).name
+
+
+def check_unchanged(model: str, revision: str) -> None:
+    if is_folder(model) and _hash_folder(Path(model)) != revision:
+        raise RaglineError(
+            f"The model in {model} has changed since the index was built, so nothing was embedded.\n"
+            "Put the old files back, and keep a new model in a folder of its own."
+        )
+
+
+def description(model: str, revision: str) -> Path:
+    """The model's folder, with at least its settings and tokenizer."""
+    return Path(model) if is_folder(model) else _fetch(model, revision, _DESCRIPTION)
+
+
+def weights(model: str, revision: str) -> Path:
+    """The model's folder, with all that sentence-transformers reads."""
+    folder = description(model, revision)
+    if is_folder(model):
+        return folder
+    _fetch(model, revision, ["*.safetensors"])
+    for module in modules(folder):  # Older models have some or all weights in PyTorch's format only.
+        if module["kind"] not in ("Pooling", "Normalize") and not any(module["folder"].glob("*.safetensors")):
+            _fetch(model, revision, [Path(module["path"], "*pytorch_model*.bin").as_posix()])
+    return folder
+
+
+def modules(folder: Path) -> list[dict[str, Any]]:
+    """The model's steps, in order. A plain transformers model has one."""
+    listed = read_json(folder / "modules.json") or [{"path": "", "type": "Transformer"}]
+    return [{**m, "kind": m["type"].rpartition(".")[2], "folder": folder / m["path"]} for m in listed]
+
+
+def read_json(path: Path) -> Any:
+    """A missing file reads as empty."""
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except (OSError, ValueError) as error:
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: Path, error: Exception) -> RaglineError:
+    return RaglineError(
+        f"The model at {path} cannot be loaded: {first_line(error)}\n"
+        "Check that it is a sentence-transformers model. If it is a damaged download, delete its folder."
+    )
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _repository(model: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE) / f"models--{model.replace('/', '--')}"
+
+
+def _fetch(model: str, revision: str, patterns: list[str]) -> Path:
+    from huggingface_hub import get_cached_repo_tree, hf_hub_download, snapshot_download
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    wanted: dict[str, Any] = {
+        "revision": revision,
+        "allow_patterns": patterns,
+        "ignore_patterns": _OTHER_RUNTIMES,
+    }
+    cached = None
+    with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
+        cached = Path(snapshot_download(model, local_files_only=True, **wanted))
+        # Without the hub's list of files, a snapshot passes for whole even if it holds only one of them.
+        get_cached_repo_tree(model, revision=revision)
+        return cached
+    part = "tokenizer" if patterns == _DESCRIPTION else "weights"
+    logging.getLogger("ragline").info("Downloading the %s of %s (once).", part, model)
+    try:
+        # In this thread, because Ctrl-C would wait for snapshot_download's workers.
+        for file in snapshot_download(model, dry_run=True, **wanted):
+            hf_hub_download(model, file.filename, revision=file.commit_hash)
+        return Path(snapshot_download(model, **wanted))
+    except Exception as error:  # The hub's client lets the errors of its transports through.
+        if cached and any(any(cached.rglob(name)) for name in _TOKENIZER):
+            return cached  # A cache that was copied to a machine with no network may have no list.
+        raise RaglineError(
+            f"The model {model} could not be downloaded: {first_line(error)}\n"
+            "Check its name, the network and the free disk space, or name a folder that holds it."
+        ) from error
+
+
+def _hash_folder(folder: Path) -> str:
+    if not folder.is_dir():
+        raise RaglineError(f"The embedding model's folder {folder} is missing. Check embedding.model.")
+    names = sorted(
+        name.as_posix()
+        for name in (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+        if name.suffix != ".md" and not any(part.startswith(".") for part in name.parts)
+    )
+
+    def hash_file(name: str) -> str:
+        with (folder / name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    try:
+        stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in ((folder / n).stat() for n in names)]
+        key = digest(str(folder), names, stats)
+        return str(
+            cache.remember(key, lambda: json.dumps(digest(names, [*map(hash_file, names)])), json.loads)
+        )
+    except OSError as error:
+        raise unreadable(folder, error) from error

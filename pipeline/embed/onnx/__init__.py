@@ -1,0 +1,1 @@
+"""The CPU runtime: a model exported to ONNX, optimised and quantised."""

@@ -1,0 +1,153 @@
+"""Makes attention skip the scores and the masks that change nothing. The result is the same."""
+
+import numpy as np
+import onnx
+
+from ragline.pipeline.embed.onnx.graph import Editor, attributes, ints
+
+_BLOCKS = 5
+_TOKENS = ints(-2)  # The axis, with or without one for heads.
+
+
+def without_waste(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+    if node.op_type == "Slice":
+        return _first_query(edit, node)
+    if not _is_masked_attention(node):
+        return None
+    if _allows_all(edit, node.input[3]):
+        return [edit.copy(node, {3: ""})]
+    reach = _reach(edit, node.input[3])
+    return None if reach is None else [_in_blocks(edit, node, reach)]
+
+
+def _is_masked_attention(node: onnx.NodeProto) -> bool:
+    plain = node.op_type == "Attention" and len(node.input) == 4 and len(node.output) == 1
+    return plain and not attributes(node).get("is_causal")
+
+
+def _first_query(edit: Editor, cut: onnx.NodeProto) -> list[str] | None:
+    """Where only the first token's result is kept, attend from that token alone."""
+    node = edit.producer(cut.input[0])
+    bounds = [np.asarray(edit.constant(name)).tolist() for name in cut.input[1:4]]
+    if bounds != [[0], [1], [1]] or not _is_masked_attention(node) or "q_num_heads" not in attributes(node):
+        return None
+
+    def first(name: str) -> str:
+        return edit.add("Slice", name, ints(0), ints(1), _TOKENS)
+
+    layer = edit.producer(node.input[0])
+    linear = layer.op_type == "MatMulIntegerToFloat"
+    query = edit.copy(layer, {0: first(layer.input[0])}) if linear else first(node.input[0])
+    return [edit.copy(node, {0: query, 3: first(node.input[3])})]
+
+
+def _in_blocks(edit: Editor, node: onnx.NodeProto, reach: int) -> str:
+    """Attend from each block of queries to the keys within its reach only."""
+    query, key, value, mask = node.input
+    add = edit.add
+    length = add("Shape", "ids", start=1)
+    size = add("Div", add("Add", length, ints(_BLOCKS - 1)), ints(_BLOCKS))
+    blocks = []
+    for i in range(_BLOCKS):
+        # No block may be empty: in a very short text the last ones repeat a token, which is cut off below.
+        start = add("Min", add("Mul", size, ints(i)), add("Sub", length, ints(1)))
+        end = add("Add", start, size)
+        first, last = add("Max", add("Sub", start, ints(reach)), ints(0)), add("Add", end, ints(reach))
+        corners = add("Concat", start, first, axis=0), add("Concat", end, last, axis=0)
+        near = [add("Slice", whole, first, last, _TOKENS) for whole in (key, value)]
+        queries = add("Slice", query, start, end, _TOKENS)
+        # Attention would turn booleans into these numbers on each call. This way the layers share them.
+        allowed = add("Slice", mask, *corners, ints(-2, -1))
+        penalty = add("Where", allowed, np.array(0, np.float32), np.array(np.finfo(np.float32).min))
+        blocks.append(add("Attention", queries, *near, penalty, **attributes(node)))
+    return add("Slice", add("Concat", *blocks, axis=-2), ints(0), length, _TOKENS)
+
+
+def _allows_all(edit: Editor, mask: str) -> bool:
+    """Whether a mask is `position >= 0`, which transformers writes for an unpadded text."""
+    node = _before_broadcast(edit, mask)
+    if node.op_type != "GreaterOrEqual":
+        return False
+    positions = _before_broadcast(edit, node.input[0])
+    if positions.op_type != "Range":
+        return False
+    least, start, step = map(edit.constant, (node.input[1], positions.input[0], positions.input[2]))
+    return [np.asarray(value).tolist() for value in (least, start, step)] == [0, 0, 1]
+
+
+def _before_broadcast(edit: Editor, name: str) -> onnx.NodeProto:
+    node = edit.producer(name)
+    return _before_broadcast(edit, node.input[0]) if node.op_type in ("Expand", "Unsqueeze") else node
+
+
+def _reach(edit: Editor, mask: str) -> int | None:
+    """The `reach` of a mask of the form `... and abs(query - key) <= reach`."""
+    node = edit.producer(mask)
+    if node.op_type == "And":
+        return next(filter(None, (_reach(edit, name) for name in node.input)), None)
+    if node.op_type == "LessOrEqual" and edit.producer(node.input[0]).op_type == "Abs":
+        limit = edit.constant(node.input[1])
+        return None if limit is None else int(limit.max())
+    return None
+
+
+def without_copies(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+    if node.op_type == "Split" and len(node.input) == 1 and attributes(node).get("axis") in (-1, 2):
+        return _products(edit, node.input[0], len(node.output))  # A gated layer.
+    if node.op_type != "Reshape" or not (heads := _swapped(edit, node.input[0])):
+        return None
+    attention = edit.producer(heads)
+    if (
+        attention.op_type != "Attention"
+        or len(attention.input) > 4
+        or not _joins(edit, node.output[0], heads)
+    ):
+        return None
+    # Attention and RotaryEmbedding also take (1, tokens, heads * width), which is what linear layers give.
+    flat = [_flat(edit, name) for name in attention.input[:3]]
+    if not all(flat):
+        return None
+    queries, keys = (edit.shape(name)[1] for name in attention.input[:2])
+    return [edit.copy(attention, dict(enumerate(filter(None, flat))), q_num_heads=queries, kv_num_heads=keys)]
+
+
+def _flat(edit: Editor, heads: str) -> str | None:
+    """A value of shape (1, heads, tokens, width), as (1, tokens, heads * width)."""
+    node = edit.producer(heads)
+    if node.op_type == "RotaryEmbedding" and (flat := _flat(edit, node.input[0])):
+        return edit.copy(node, {0: flat}, num_heads=edit.shape(node.input[0])[1])
+    node = edit.producer(_swapped(edit, heads))
+    if node.op_type == "Reshape" and _joins(edit, node.input[0], heads):
+        return str(node.input[0])
+    # One layer for all three: its output is seen as (1, tokens, 3, heads, width), and one of the 3 is taken.
+    if node.op_type != "Squeeze" or (part := edit.producer(node.input[0])).op_type != "Slice":
+        return None
+    whole, start = edit.producer(part.input[0]), edit.constant(part.input[1])
+    if whole.op_type != "Reshape" or start is None or len(shape := edit.shape(heads)) != 4:
+        return None
+    if edit.shape(part.input[0]) != [1, 0, 3, shape[1], shape[3]] or edit.shape(part.output[0])[2:3] != [1]:
+        return None
+    products = _products(edit, whole.input[0], 3)
+    return products[start.item()] if products and _joins(edit, whole.input[0], heads, 3) else None
+
+
+def _swapped(edit: Editor, name: str) -> str:
+    """The value from which this one was made by swapping heads and tokens, if any."""
+    node = edit.producer(name)
+    return (
+        node.input[0] if node.op_type == "Transpose" and attributes(node).get("perm") == [0, 2, 1, 3] else ""
+    )
+
+
+def _joins(edit: Editor, flat: str, heads: str, times: int = 1) -> bool:
+    shape = edit.shape(heads)
+    return len(shape) == 4 and edit.shape(flat) == [1, 0, times * shape[1] * shape[3]] and all(shape[1::2])
+
+
+def _products(edit: Editor, name: str, parts: int) -> list[str] | None:
+    """A linear layer's output in equal parts, each from a product of its own."""
+    node = edit.producer(name)
+    weight = edit.constant(node.input[1]) if node.op_type == "MatMul" else None
+    if weight is None or weight.ndim != 2 or weight.shape[1] % parts:
+        return None
+    return [edit.copy(node, {1: part}) for part in np.split(weight, parts, axis=1)]

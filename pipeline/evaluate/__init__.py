@@ -1,0 +1,1 @@
+"""Scores retrieval on a golden set of questions."""

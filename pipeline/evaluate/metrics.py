@@ -1,0 +1,93 @@
+"""The scores of one query's hits."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from ragline.schemas.evaluation import Relevant, Scores, normal_path
+from ragline.schemas.search import Hit
+
+EVIDENCE_CHARACTERS = 4000
+# In Thai, Lao, Japanese and Chinese, which have no spaces, each character stands for a word.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+
+
+class _Place(NamedTuple):
+    source: str | None
+    path: str
+    page: int | None
+
+    def holds(self, other: "_Place") -> bool:
+        return (
+            self.path == other.path
+            and self.source in (None, other.source)
+            and self.page in (None, other.page)
+        )
+
+
+def measure(relevant: Sequence[Relevant], hits: Sequence[Hit], top_k: int) -> Scores:
+    """Recall and evidence read `top_k` hits. MRR and nDCG read as many as give `top_k` documents or pages."""
+    wanted = {_Place(it.source, it.doc, it.page) for it in relevant}
+    paged = any(it.page for it in relevant)
+    # A hit that is in several places is ranked as one that is labelled.
+    places = [max(_places(hit, paged), key=lambda at: any(it.holds(at) for it in wanted)) for hit in hits]
+    left, ranks = set(wanted), []
+    for rank, place in enumerate(list(dict.fromkeys(places))[:top_k], 1):
+        if found := {it for it in left if it.holds(place)}:
+            left -= found
+            ranks.append(rank)
+    # A page that is labelled also answers a label of its whole document, and one rank serves both.
+    distinct = [it for it in wanted if not any(it != other and it.holds(other) for other in wanted)]
+    return Scores(
+        recall=fmean(
+            any(it.holds(place) for hit in hits[:top_k] for place in _places(hit, paged)) for it in wanted
+        ),
+        mrr=1 / ranks[0] if ranks else 0,
+        ndcg=min(1, _gain(ranks) / _gain(range(1, min(len(distinct), top_k) + 1))),
+        evidence_recall=_mean(_evidence(it, hits[:top_k]) for it in relevant),
+    )
+
+
+def _places(hit: Hit, paged: bool) -> list[_Place]:
+    return [_Place(it.source, normal_path(it.path), it.page if paged else None) for it in (hit, *hit.also_in)]
+
+
+def average(scores: Sequence[Scores]) -> Scores:
+    return Scores.model_validate(
+        {name: _mean(getattr(it, name) for it in scores) for name in Scores.model_fields}
+    )
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _gain(ranks: Iterable[int]) -> float:
+    return sum(1 / math.log2(rank + 1) for rank in ranks)
+
+
+def _evidence(label: Relevant, hits: Sequence[Hit]) -> float | None:
+    """Hits from other documents use up the characters too, as they would in a prompt."""
+    if not (words := _words(label.text or "")):
+        return None
+    size, room = min(3, len(words)), EVIDENCE_CHARACTERS
+    wanted = _grams(words, size)
+    found: set[tuple[str, ...]] = set()
+    for hit in hits:
+        if any(map(_Place(label.source, label.doc, None).holds, _places(hit, paged=False))):
+            found |= _grams(_words(hit.text[:room]), size)
+        room = max(0, room - len(hit.text))
+    return len(wanted & found) / len(wanted)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def _grams(words: Sequence[str], size: int) -> set[tuple[str, ...]]:
+    return {tuple(words[at : at + size]) for at in range(len(words) - size + 1)}

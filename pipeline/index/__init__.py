@@ -1,1 +1,0 @@
-"""Keeps the index true to its sources."""

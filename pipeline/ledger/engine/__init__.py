@@ -1,0 +1,1 @@
+"""The database under the ledger: connections, locks, and SQLite's file."""

@@ -1,0 +1,298 @@
+"""Opens the ledger, keeps its schema current, and hands out transactions and the write lock."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, StaticPool, Table, create_engine, event, inspect, text
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from ragline.pipeline.ledger.engine import snapshot
+from ragline.pipeline.ledger.tables import metadata
+from ragline.pipeline.system.locks import locked
+from ragline.schemas.config import LedgerSettings
+from ragline.schemas.errors import RaglineError, TransientError
+
+T = TypeVar("T")
+FILE_NAME = "ledger.db"
+MIGRATIONS = Path(__file__).parent.with_name("migrations")
+_BUSY_SECONDS = 60  # How long a statement waits for another connection to SQLite.
+VERSION_INDEX = "sqlite_autoindex_alembic_version_1"  # It holds a second copy of the schema's version.
+# A full disk can show as any of the last three, depending on which file SQLite could not grow or create.
+_TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+
+
+class Damaged(RaglineError):
+    """SQLite met a page that it cannot read."""
+
+
+class Ledger:
+    def __init__(self, settings: LedgerSettings, state: Path, create: bool) -> None:
+        """Without `create`, a SQLite ledger that does not exist reads as an empty one and leaves no file."""
+        self._state = state
+        self._held = threading.local()
+        self._seen: os.stat_result | None = None  # The SQLite file, as it was at the last check.
+        self._replaced = False
+        self.file = None if settings.url else state / FILE_NAME
+        if settings.url:
+            from ragline.pipeline.ledger.engine import postgresql
+
+            self.engine = postgresql.connect(settings.url.get_secret_value())
+            self.name = self.engine.url.set(query={}).render_as_string(hide_password=True)
+            with self.explained():
+                postgresql.refuse_transaction_pooler(self.engine, self.name)
+        elif self.file and (create or self.file.exists()):
+            self.engine, self.name = _sqlite(self.file), str(self.file)
+            self._accept_backup(self.file)
+        else:
+            self.engine, self.name = create_engine("sqlite://", poolclass=StaticPool), "(none yet)"
+            metadata.create_all(self.engine)
+            return
+        with self.repairing():  # Reconcile cannot repair a ledger that it cannot open.
+            self._migrate()
+        self._seen = self.file.stat() if self.file else None
+
+    @contextmanager
+    def begin(self, busy_seconds: float | None = None) -> Iterator[Connection]:
+        """Inside the write lock on PostgreSQL, this is the lock's own session: none outlives its lock.
+
+        `busy_seconds` shortens the wait for another writer on SQLite.
+        """
+        session: Connection | None = getattr(self._held, "session", None)
+        self._check_file()
+        with self.explained():
+            if session is None:
+                with self.engine.begin() as db:
+                    yield db.execution_options(busy_seconds=busy_seconds) if busy_seconds else db
+            elif session.invalidated:
+                raise TransientError(f"Lost the connection to the ledger {self.name}. Run the command again.")
+            else:
+                with session.begin():
+                    yield session
+        self._check_file()  # A commit to a file that was deleted meanwhile must not count as done.
+
+    def _check_file(self) -> None:
+        """SQLite would go on using a file that was deleted or replaced, and its writes would be lost."""
+        if not self.file or not self._seen:
+            return
+        try:
+            found = self.file.stat()
+        except FileNotFoundError:
+            self._replaced = True
+        else:
+            written = (found.st_ctime_ns, found.st_size) != (self._seen.st_ctime_ns, self._seen.st_size)
+            overwritten = written and (not found.st_size or snapshot.is_backup(self.file))
+            if overwritten or not os.path.samestat(found, self._seen):
+                self._replaced = True
+            self._seen = found
+        if self._replaced:
+            raise TransientError(
+                f"The ledger {self.name} was deleted or replaced while this process had it open, so this "
+                f"process no longer uses it and must be restarted.\n{self.how_to_restore()}"
+            )
+
+    def _accept_backup(self, file: Path) -> None:
+        """A restored backup becomes the ledger, unless SQLite would apply the old ledger's log to it."""
+        if not snapshot.is_backup(file):
+            return
+        with locked(file):
+            if not snapshot.is_backup(file):  # Another process has accepted it.
+                return
+            if Path(f"{file}-wal").exists():
+                raise RaglineError(
+                    f"A backup was copied to {file}, but {file}-wal still belongs to the ledger that it "
+                    f"replaced, so it was not opened.\n{self.how_to_restore()}"
+                )
+            try:
+                snapshot.clear_flag(file)
+            except sqlite3.DatabaseError as error:
+                raise RaglineError(f"Cannot write to the restored ledger {file}: {error}.") from error
+
+    def how_to_restore(self) -> str:
+        file = self.file
+        step = f"delete {file}*, copy a backup to {file}" if file else "load a dump into the database"
+        return f"To restore the ledger: stop every Ragline process, {step}, and run: ragline reconcile"
+
+    @contextmanager
+    def repairing(self) -> Iterator[None]:
+        """Damage that is met in here calls for a backup, since another reconcile would not help."""
+        try:
+            yield
+        except Damaged as error:
+            raise RaglineError(
+                f"Cannot use the ledger {self.name}: it is damaged beyond repair.\n{self.how_to_restore()}"
+            ) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """The write lock. Hold it for one short batch. A thread that has it may take it again."""
+        if hasattr(self._held, "session"):
+            yield
+            return
+        with ExitStack() as stack:
+            if self.file:
+                self._held.session = stack.enter_context(locked(self._state / "write"))
+            else:
+                from ragline.pipeline.ledger.engine import postgresql
+
+                stack.enter_context(self.explained())
+                self._held.session = stack.enter_context(postgresql.locked(self.engine))
+            stack.callback(delattr, self._held, "session")
+            yield
+
+    def scrub(self) -> None:
+        """Rewrites the files that deleted rows still lie in."""
+        if self.file:
+            self.execute_alone("VACUUM")
+            self._empty_log()
+        else:
+            self.execute_alone("VACUUM FULL documents, audit, blobs, vectors, pushed")
+
+    def _empty_log(self) -> None:
+        """A checkpoint that a reader holds up raises nothing. It says so in its first column."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self.begin() as db:
+            while db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                if time.monotonic() >= deadline:
+                    raise TransientError(
+                        f"Another program is still reading the ledger {self.name}, so erased text may remain "
+                        "in its write-ahead log. Run the command again when that program has finished."
+                    )
+                time.sleep(0.01)
+
+    def execute_alone(self, statement: str, *values: str) -> None:
+        """For what cannot run inside a transaction."""
+        self._check_file()
+        with self.explained(), self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
+            db.exec_driver_sql(statement, values)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turns the database's errors into messages for a person."""
+        try:
+            yield
+        except IntegrityError:
+            raise
+        except DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            code = getattr(error.orig, "sqlite_errorname", "")
+            retryable = not self.file or code.startswith(_TRANSIENT)
+            if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise Damaged(
+                    f"The ledger {self.name} is damaged: {cause}. To repair it: ragline reconcile"
+                ) from error
+            raise (TransientError if retryable else RaglineError)(
+                f"Cannot use the ledger {self.name}: {cause}. "
+                "What was committed stays. Mend the cause and run the command again."
+            ) from error
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self) -> None:
+        # Alembic takes 0.4 s to import, so the newest revision is read off the files' names.
+        known = sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
+        try:
+            current = self._schema_version("alembic_version")
+        except Damaged:
+            current = self._schema_version(f"alembic_version INDEXED BY {VERSION_INDEX}")
+        if current == known[-1]:
+            return
+        if current and current not in known:
+            raise RaglineError(
+                f"The ledger {self.name} was written by a newer Ragline (schema {current}; "
+                f"this release knows up to {known[-1]}). Nothing was changed. Upgrade Ragline."
+            )
+        from alembic import command
+        from alembic.config import Config
+
+        with self.writing(), self.begin() as db:
+            if self.file:
+                db.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 opens no transaction for DDL by itself.
+            config = Config(attributes={"connection": db})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, "head")
+
+    def _schema_version(self, table: str) -> str | None:
+        with self.begin() as db:
+            stamped = inspect(db).has_table("alembic_version")
+            return db.scalar(text(f"SELECT version_num FROM {table}")) if stamped else None
+
+
+def _sqlite(file: Path) -> Engine:
+    url = URL.create("sqlite", database=str(file))
+    # With a limit on connections, writers that wait would leave none for readers.
+    engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
+
+    @event.listens_for(engine, "connect")
+    def set_up(connection: Any, _: object) -> None:
+        if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
+            with locked(file):  # The switch fails at once, without waiting, if two make it together.
+                connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA busy_timeout = 100")  # `_wait_while_busy` does the rest of the waiting.
+
+    @event.listens_for(engine, "do_execute")
+    def execute(cursor: Any, statement: str, values: Any, context: Any) -> bool:
+        return _wait_while_busy(lambda: cursor.execute(statement, values), context)
+
+    @event.listens_for(engine, "do_executemany")
+    def execute_many(cursor: Any, statement: str, rows: Any, context: Any) -> bool:
+        return _wait_while_busy(lambda: cursor.executemany(statement, rows), context)
+
+    @event.listens_for(engine, "handle_error")
+    def roll_back_after_ctrl_c(context: ExceptionContext) -> None:
+        # SQLAlchemy would close the connection without a rollback. SQLite then keeps the transaction open
+        # for as long as the interrupted cursor lives, and the traceback keeps that cursor alive.
+        if not isinstance(context.original_exception, Exception):
+            context.is_disconnect = False
+
+    return engine
+
+
+def _wait_while_busy(execute: Callable[[], object], context: Any) -> bool:
+    """Waits in Python, because Ctrl-C cannot end SQLite's own wait. True tells SQLAlchemy that it has run."""
+    deadline = time.monotonic() + context.execution_options.get("busy_seconds", _BUSY_SECONDS)
+    while True:
+        try:
+            execute()
+            return True
+        except sqlite3.OperationalError as error:
+            # A transaction that has read an outdated snapshot can never write, however long it waits.
+            outdated = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY_SNAPSHOT
+            if not _is_busy(error) or outdated or time.monotonic() >= deadline:
+                raise
+        time.sleep(0.005)
+
+
+def _is_busy(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+
+
+def insert_into(db: Connection, table: Table) -> Any:
+    """The dialect's own INSERT. Both of ours spell ON CONFLICT alike."""
+    return import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
+
+
+def upsert(db: Connection, table: Table, rows: Sequence[dict[str, Any]], overwrite: bool = True) -> None:
+    if not rows:
+        return
+    statement = insert_into(db, table)
+    if overwrite:
+        changes = {name: statement.excluded[name] for name in rows[0] if not table.c[name].primary_key}
+        statement = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+    else:
+        statement = statement.on_conflict_do_nothing()
+    db.execute(statement, rows)
+
+
+def batched(items: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:
+    """The default size keeps an IN list under the databases' limits on parameters."""
+    return (items[start : start + size] for start in range(0, len(items), size))

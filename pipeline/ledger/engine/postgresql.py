@@ -1,0 +1,114 @@
+"""What differs on PostgreSQL: connecting, and the locks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import Connection, Engine, create_engine, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+
+from ragline.schemas.errors import RaglineError, TransientError
+
+# Knowledge bases in two schemas of one database have a lock each.
+_KEY = "hashtext(:name), hashtext(current_schema())"
+_WRITE_LOCK = "ragline"
+_LOCK_SECONDS = 600
+_LOCK_NOT_AVAILABLE = "55P03"
+# A claim's session is idle for as long as the work takes. Servers before version 14 lack this setting.
+_NO_IDLE_TIMEOUT = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+
+
+def connect(address: str) -> Engine:
+    try:
+        url = make_url(address)
+        # The rest of a password with a bare @ would be taken for the host, and shown in messages.
+        if url.get_backend_name() not in ("postgresql", "postgres") or "@" in f"{url.host}{url.database}":
+            raise ValueError
+    except (ArgumentError, ValueError):
+        raise RaglineError(
+            "ledger.url must be like postgresql+psycopg://USER:PASSWORD@HOST/DATABASE. "
+            "Write an @ in the password as %40."
+        ) from None
+    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+    try:
+        return create_engine(url, pool_pre_ping=True, max_overflow=-1, hide_parameters=True)
+    except ImportError:
+        raise RaglineError(
+            "A PostgreSQL ledger needs Ragline installed with its extra `postgresql`."
+        ) from None
+
+
+def refuse_transaction_pooler(engine: Engine, name: str) -> None:
+    """The write lock belongs to a server session, so each connection must keep a session to itself."""
+
+    def session_of(connection: Connection) -> int:
+        with connection.begin():
+            return int(connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one())
+
+    with engine.connect() as first:
+        session, driver = session_of(first), first.connection.driver_connection
+        if driver and driver.info.backend_pid == session:  # A pooler gives its clients ids of its own.
+            return
+        with engine.connect() as second:
+            # In this order it shows a pooler that reuses its last session, and one that takes turns.
+            if session != session_of(second) == session_of(second) and session == session_of(first):
+                return
+    raise RaglineError(
+        f"The ledger {name} is behind a pooler in transaction mode, where the write lock cannot keep two "
+        "writers apart. Nothing was changed. Connect to PostgreSQL directly, or use session mode."
+    )
+
+
+@contextmanager
+def locked(engine: Engine) -> Iterator[Connection]:
+    """An advisory lock ends with its session, and its waiters are served in order."""
+    with engine.connect() as session:
+        try:
+            if not _acquire(session, _WRITE_LOCK, _LOCK_SECONDS):
+                raise TransientError(
+                    f"Another Ragline process has held the ledger's write lock for {_LOCK_SECONDS} s. "
+                    "Check that it is not suspended, then try again."
+                )
+            yield session
+            _release(session, _WRITE_LOCK)
+        except BaseException:
+            session.invalidate()  # Not back into the pool with the lock.
+            raise
+
+
+@contextmanager
+def claimed(engine: Engine, name: str, seconds: float) -> Iterator[bool]:
+    """Gives whether the claim was taken within that time."""
+    with engine.connect() as session:
+        session.detach()  # It is closed at the end, so that the pool never gets it back with the claim.
+        session.exec_driver_sql(_NO_IDLE_TIMEOUT)
+        session.commit()
+        taken = _acquire(session, f"ragline {name}", seconds)
+        try:
+            yield taken
+        finally:
+            if taken:
+                with suppress(DBAPIError):  # A session that was lost has let go already.
+                    _release(session, f"ragline {name}")
+
+
+def is_claimed(db: Connection, name: str) -> bool:
+    return not db.scalar(
+        text(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})"), {"name": f"ragline {name}"}
+    )
+
+
+def _release(session: Connection, name: str) -> None:
+    with session.begin():
+        session.execute(text(f"SELECT pg_advisory_unlock({_KEY})"), {"name": name})
+
+
+def _acquire(session: Connection, name: str, seconds: float) -> bool:
+    try:
+        with session.begin():
+            session.exec_driver_sql(f"SET LOCAL lock_timeout = '{seconds}s'")
+            session.execute(text(f"SELECT pg_advisory_lock({_KEY})"), {"name": name})
+    except OperationalError as error:
+        if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
+            raise
+        return False
+    return True

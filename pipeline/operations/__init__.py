@@ -1,0 +1,1 @@
+"""What a person, a schedule or an event can ask for. `dispatch` runs each one and records it."""

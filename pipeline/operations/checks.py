@@ -1,0 +1,78 @@
+"""What a generation must pass before it goes live."""
+
+from collections.abc import Collection, Sequence
+
+from ragline.pipeline.converge.drift import Drift
+from ragline.pipeline.embed import bm25, embedder
+from ragline.pipeline.embed.embedder import wait_for_quota
+from ragline.pipeline.evaluate.scoring import score
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import cache, placements
+from ragline.pipeline.store import Query, Where
+from ragline.schemas.document import ChunkedDocument
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.evaluation import GoldenQuery
+from ragline.schemas.ledger import Generation
+from ragline.schemas.upkeep import Check
+
+_SAMPLE = 20
+_TOP = 10
+_MUST_FIND = 0.9
+
+
+def documents_present(kb: KnowledgeBase, generation: Generation, dropped: Collection[str]) -> Check:
+    """`dropped` has the ids of the documents that the live generation holds and this one has left out."""
+    with kb.ledger.begin() as db:
+        behind, (held, _, _) = placements.stale(db, generation.id), placements.totals(db, generation.id)
+    missing = len({*behind, *dropped})
+    detail = f"{missing} are missing or behind" if missing else f"all {held} are there"
+    return Check(name="documents", passed=not missing, detail=detail)
+
+
+def points_match(drift: Drift) -> Check:
+    wrong = drift.missing + drift.altered + len(drift.orphans)
+    detail = f"{drift.missing} missing, {drift.altered} altered, {len(drift.orphans)} orphaned"
+    return Check(name="points", passed=not wrong, detail=detail if wrong else f"all {drift.checked} match")
+
+
+def chunks_find_themselves(kb: KnowledgeBase, generation: Generation, live: Generation) -> Check:
+    """With a new model, each text is embedded as a query. The live model has shown that it works."""
+    version = generation.recipe.embedding
+    with kb.ledger.begin() as db:
+        sample = placements.sample(db, generation.id, _SAMPLE)
+        cuts = cache.load_blobs(
+            db, ChunkedDocument, [it.chunks_key for it in sample if it.chunks_key]
+        ).values()
+        chunks = [cut.chunks.children[len(cut.chunks.children) // 2] for cut in cuts]
+        stored = cache.load_vectors(db, version.id, [cache.text_hash(it.embedded_text) for it in chunks])
+    found = 0
+    for chunk in chunks:
+        text = chunk.embedded_text
+        if version.id == live.recipe.embedding.id and (packed := stored.get(cache.text_hash(text))):
+            vector = cache.unpack_vector(packed)
+        else:
+            vector = wait_for_quota(embedder.load(version, kb.config.embedding).embed_query, text).tolist()
+        queries = [Query(it, Where(), Where(), _TOP) for it in (vector, bm25.query_vector(text)) if it]
+        rankings = kb.store(generation).search(queries)
+        own = [any(hit.payload.get("text") == chunk.text for hit in hits) for hits in rankings]
+        # Rows of one table can be too alike for either index alone, but none may come back empty.
+        found += own[0] and all(rankings)
+    detail = f"{found} of {len(chunks)} sampled chunks are among their own top {_TOP}"
+    return Check(name="self-retrieval", passed=found >= _MUST_FIND * len(chunks), detail=detail)
+
+
+def quality_holds(
+    kb: KnowledgeBase, generation: Generation, live: Generation, golden: Sequence[GoldenQuery]
+) -> Check:
+    try:
+        before = score(kb, golden, live)
+    except RaglineError as error:
+        return Check(name="quality", passed=False, detail=f"the live generation cannot be scored: {error}")
+    after = dict(score(kb, golden, generation))
+    pairs = {name: (old, after[name]) for name, old in before if old is not None}
+    margin = kb.config.rebuild.margin
+    detail = ", ".join(f"{name} {old:.3f} -> {new:.3f}" for name, (old, new) in pairs.items())
+    if not any(any(pair) for pair in pairs.values()):
+        return Check(name="quality", passed=False, detail="no generation finds anything of the golden set")
+    passed = all(old - new <= margin + 1e-9 for old, new in pairs.values())
+    return Check(name="quality", passed=passed, detail=f"{detail} (margin {margin:g})")

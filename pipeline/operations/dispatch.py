@@ -1,0 +1,108 @@
+"""The operations, and the one way to run them, with Prefect or without. Does not import Prefect."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from pydantic import JsonValue
+
+from ragline.pipeline.executor import Executor, Progress
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import runs
+from ragline.pipeline.operations.erase import gc, purge
+from ragline.pipeline.operations.rebuild import discard, promote, rebuild, rollback
+from ragline.pipeline.operations.reconcile import reconcile
+from ragline.pipeline.operations.sync import sync, update
+from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.run import Run
+from ragline.schemas.base import Frozen as Request
+from ragline.schemas.config import Project
+from ragline.schemas.errors import RaglineError, TransientError
+from ragline.schemas.jobs import UpdateRequest
+from ragline.schemas.reports import Report, RulesRequest, SyncRequest
+from ragline.schemas.upkeep import (
+    DiscardRequest,
+    GcRequest,
+    PromoteRequest,
+    PurgeRequest,
+    RebuildRequest,
+    ReconcileRequest,
+    RollbackRequest,
+)
+
+__all__ = ["WARM", "Report", "Request", "execute", "uses_dask"]
+
+WARM: ContextVar[KnowledgeBase] = ContextVar("warm")  # A server's own, with its shard open.
+
+_OPERATIONS: dict[type[Request], Callable[[Run, Any], Report]] = {
+    SyncRequest: sync,
+    UpdateRequest: update,
+    ReconcileRequest: reconcile,
+    RebuildRequest: rebuild,
+    PromoteRequest: promote,
+    RollbackRequest: rollback,
+    DiscardRequest: discard,
+    GcRequest: gc,
+    PurgeRequest: purge,
+}
+
+
+def uses_dask(project: Project, request: Request) -> bool:
+    """The other operations are small as a rule, and must work while the cluster is down."""
+    return bool(project.config.dask.address) and isinstance(request, SyncRequest | RebuildRequest)
+
+
+def execute(
+    project: Project, request: Request, executor: Executor, progress: Progress, url: str | None = None
+) -> Report:
+    """Enters the run in the ledger however it ends. `url` is its page in Prefect."""
+    operation, dry_run, started = _OPERATIONS[type(request)], getattr(request, "dry_run", False), time.time()
+    outcome, summary, entry = "stopped", dict[str, JsonValue](), None
+    facts: dict[str, JsonValue] = {"url": url} if url else {}  # These are kept whatever the outcome.
+
+    def enter(outcome: str) -> int | None:
+        if not dry_run:
+            # After Ctrl-C, ending at once matters more than the record.
+            with suppress(RaglineError), kb.ledger.begin(0.5 if outcome == "stopped" else None) as db:
+                return runs.save(db, entry, operation.__name__, started, outcome, summary | facts)
+        return None
+
+    def note(**more: JsonValue) -> None:
+        nonlocal entry
+        facts.update(more)
+        entry = enter(runs.UNFINISHED) or entry
+
+    warm = WARM.get(None)
+    with nullcontext(warm) if warm else KnowledgeBase(project, create=not dry_run) as kb:
+        try:
+            if isinstance(request, SyncRequest | ReconcileRequest):
+                facts["sources"] = _sources_of(kb, request)
+            if not isinstance(request, UpdateRequest):  # Whose job is the sign that it was begun.
+                note()
+            if not isinstance(request, ReconcileRequest):  # It may adopt the index, so it checks later.
+                kb.check_owner()
+            restore_rules = isinstance(request, RulesRequest) and request.restore_rules
+            report = operation(Run(kb, executor, progress, restore_rules, note=note), request)
+            report.seconds = round(time.time() - started, 3)
+            outcome, summary = "needs a person" if report.needs_a_person else "done", report.summary()
+            return report
+        except Exception as error:
+            outcome, summary = "failed", {"error": str(error)}
+            raise
+        finally:
+            enter(outcome)
+
+
+def _sources_of(kb: KnowledgeBase, request: SyncRequest | ReconcileRequest) -> list[JsonValue]:
+    """The sources that this run is to list, which are not fresh if it fails or is killed."""
+    request = request if isinstance(request, SyncRequest) else SyncRequest()
+    try:
+        return [
+            it.name for it in recorded_sources.choose(kb.config, recorded_sources.known_sources(kb), request)
+        ]
+    except TransientError:
+        raise
+    except RaglineError:  # The operation reports it, or repairs it if the ledger is damaged.
+        return []

@@ -1,0 +1,173 @@
+"""gc: applies retention."""
+
+import hashlib
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ragline.pipeline.converge.converge import catch_up
+from ragline.pipeline.converge.drift import remove_documents
+from ragline.pipeline.converge.generations import (
+    drop_generation,
+    ensure_collection,
+    is_refilling,
+    is_running,
+    point_alias,
+)
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import documents, erasure, jobs, placements, pushed, records, texts
+from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.run import Run
+from ragline.pipeline.sources.registry import cache_folder
+from ragline.pipeline.store.edge import shard_files
+from ragline.schemas.errors import CollectionLost, RaglineError
+from ragline.schemas.ledger import DocumentRow, Generation, Source
+from ragline.schemas.upkeep import ErasureReport, GcRequest, PurgeRequest
+
+_DAY = 24 * 3600
+
+
+def gc(run: Run, request: GcRequest) -> ErasureReport:
+    kb, report, now = run.kb, ErasureReport(), time.time()
+    ledger, retention = kb.ledger, kb.config.retention
+    kb.check_owner()
+    with ledger.writing():
+        kept = _kept(kb)
+        if live := next((it for it in kept if it.state == "live"), None):
+            ensure_collection(kb, live)
+            point_alias(kb)  # After a crash in a swap, it may still be on one that is about to go.
+        for generation in kept:
+            expired = generation.changed_at <= now - retention.generation_days * _DAY
+            if generation.state != "live" and expired and not is_running(kb, generation):
+                run.executor.run("drop", (), drop_generation, kb, generation)
+                report.generations.append(generation.id)
+    remove_points(run)
+    cutoff = time.time() - retention.deleted_days * _DAY
+    unscrubbed = kb.state / "unscrubbed"  # While it exists, erased text may still lie in some file.
+    with ledger.writing():
+        # A generation that is not live misses edits. A rollback or promotion writes the new text there.
+        for generation in (it for it in _kept(kb) if it.state != "live"):
+            with ledger.begin() as db:
+                outdated = erasure.replaced_before(db, generation.id, cutoff)
+            if outdated:
+                unscrubbed.touch()
+                run.chunks.deleted += remove_documents(kb, generation, outdated)
+    with ledger.writing(), ledger.begin() as db:
+        ids = erasure.withdrawn_before(db, cutoff)
+        sources = {row.source for row in documents.by_id(db, ids).values()}
+        erasure.forget_holdings(db, ids)
+        erasure.forget_documents(db, ids)
+        erasure.remove_blobs(db, keys := erasure.blobs_unused_since(db, cutoff))
+        texts.forget(db)
+        erasure.forget_runs(db, cutoff)
+        jobs.forget(db, cutoff)
+        if ids or keys:
+            unscrubbed.touch()
+        for name in sources:
+            shutil.rmtree(cache_folder(kb.project, name), ignore_errors=True)
+    report.documents, report.parses, report.points = len(ids), len(keys), run.chunks.deleted
+    report.vectors = run.executor.run("sweep", (), erasure.sweep_vectors, ledger)
+    if unscrubbed.exists():
+        with ledger.writing():
+            remove_points(run, scrub=True)
+            if ledger.file:  # On PostgreSQL, it would block every search meanwhile.
+                ledger.scrub()
+            unscrubbed.unlink(missing_ok=True)
+        for generation in _kept(kb):
+            if generation.state == "live":  # A scrubbed shard has no graph.
+                kb.store(generation).optimise()
+    return report
+
+
+def _kept(kb: KnowledgeBase) -> list[Generation]:
+    with kb.ledger.begin() as db:
+        return records.kept_generations(db)
+
+
+def remove_points(run: Run, scrub: bool = False) -> None:
+    """Takes withdrawn documents out of every generation. That needs no model."""
+    kb = run.kb
+    with kb.ledger.writing():  # So that none of them comes back meanwhile.
+        for generation in _kept(kb):
+            try:
+                _remove_from(run, generation, scrub, damaged=not kb.store(generation).exists())
+            except CollectionLost:
+                _remove_from(run, generation, scrub, damaged=True)
+        # A restored ledger does not know the shards that came after it, and a move leaves all behind.
+        known = {generation.location for generation in _kept(kb)}
+        if kb.ledger.file and known:
+            shard_files.remove_others(kb.shards, () if kb.config.qdrant.url else known)
+
+
+def _remove_from(run: Run, generation: Generation, scrub: bool, damaged: bool) -> None:
+    ready = ensure_collection(run.kb, generation, damaged)
+    if ready.state == "live" and is_refilling(run.kb, ready):
+        catch_up(run, ready)  # Searches are refused until then.
+        point_alias(run.kb)
+    with run.kb.ledger.begin() as db:
+        ids = placements.unwanted(db, ready.id)
+    catch_up(run, ready, ids)
+    if scrub:
+        run.kb.store(ready).scrub()
+
+
+def purge(run: Run, request: PurgeRequest) -> ErasureReport:
+    """Safe to repeat, which is how to finish one that was stopped."""
+    kb, ledger = run.kb, run.kb.ledger
+    with ledger.writing():
+        with ledger.begin() as db:
+            source = recorded_sources.find_source(records.sources(db), request.source)
+            if one := request.path is not None:
+                rows = documents.spelt_like(db, source.name, request.path or "")
+            else:
+                rows = list(documents.by_id(db, erasure.of_source(db, source.name)).values())
+        if one and not rows:
+            raise RaglineError(
+                f"The ledger has no document {request.path} in {source.name}. Nothing was erased."
+            )
+        ids = [row.id for row in rows]
+        stays = one or source.name in kb.config.sources
+        hashes = _hashes(kb, source, rows) if stays else set()
+        with ledger.begin() as db:  # From here on, search shows none of it.
+            documents.commit(db, [(row, row.purged()) for row in rows])
+            related = documents.by_id(db, erasure.related(db, ids)).values()
+            twins = [row for row in related if row.labels]
+            # Bytes that another document of the source has too are kept out under this name only.
+            shared = {row.content_hash for row in twins if row.source == source.name}
+            erasure.record_purge(db, source.name, ids, {(it, path * (it in shared)) for it, path in hashes})
+            pushed.erase(db, source.name, [row.path for row in rows])
+    shutil.rmtree(cache_folder(kb.project, source.name), ignore_errors=True)
+    remove_points(run, scrub=True)
+    with ledger.writing(), ledger.begin() as db:
+        keys = erasure.blobs_of(db, ids + [row.id for row in related if not row.labels])
+        erasure.remove_blobs(db, keys)
+        texts.forget(db, ids)
+        if not stays:
+            documents.commit(db, [(row, row.deleted()) for row in documents.rows_of(db, source.name)])
+            erasure.forget_documents(db, ids)
+            erasure.forget_purges(db, source.name)
+            for table in (records, jobs, pushed):
+                table.forget_source(db, source.name)
+    vectors = erasure.sweep_vectors(ledger)
+    with ledger.writing():
+        ledger.scrub()
+    return ErasureReport(
+        documents=len(rows),
+        points=run.chunks.deleted,
+        parses=len(keys),
+        vectors=vectors,
+        notices=[
+            f"{row.source}/{row.path} has, or once had, the same text. It was not purged." for row in twins
+        ],
+    )
+
+
+def _hashes(kb: KnowledgeBase, source: Source, rows: Sequence[DocumentRow]) -> set[tuple[str, str]]:
+    """Of the bytes that were indexed, and of those that are there now. Each comes with its path."""
+    connector, limit = kb.connector(source), kb.config.parsing.max_file_mb * 2**20
+    hashes = {(row.content_hash, row.path) for row in rows if row.content_hash}
+    for row in rows:
+        with suppress(OSError):
+            hashes.add((hashlib.sha256(connector.read(row.path, limit)).hexdigest(), row.path))
+    return hashes

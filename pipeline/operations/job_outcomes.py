@@ -1,0 +1,124 @@
+"""What became of each path that a job named."""
+
+from collections.abc import Collection, Mapping, Sequence
+from unicodedata import normalize
+
+from sqlalchemy import Connection
+
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import documents, jobs
+from ragline.pipeline.plan.scope import among, files_named
+from ragline.pipeline.plan.sidecars import owner
+from ragline.pipeline.sources.rules import is_sidecar, is_under, places_of
+from ragline.schemas.jobs import Job, Outcome
+from ragline.schemas.ledger import document_id
+from ragline.schemas.reports import Failure, SyncReport
+
+_BLOCKING = ("waiting", "failed", "held")
+
+
+def outcomes_of(
+    kb: KnowledgeBase, report: SyncReport, source: str, requests: Sequence[Collection[str]]
+) -> list[dict[str, Outcome]]:
+    """For each request, the outcomes of its paths and of all under them that failed or is held.
+
+    A request with no paths is for the whole source.
+    """
+    blocked = {it.path: Outcome(state="held", reason=it.reason) for it in report.held if it.source == source}
+    for it in report.failures:
+        if it.source == source:
+            blocked[it.path] = Outcome(state="waiting" if it.retryable else "failed", reason=it.reason)
+    unlisted = {
+        it.path: Outcome(state="waiting", reason=f"cannot list {it.path or source}: {it.reason}")
+        for it in report.unlisted
+        if it.source == source
+    }
+    blocked |= unlisted
+    settled = _settled(kb, report, source, list({path for paths in requests for path in paths}))
+
+    def of(paths: Collection[str]) -> dict[str, Outcome]:
+        named = files_named(paths) or {""}
+        above = {place for place in unlisted if any(is_under(path, {place}) for path in named)}
+        found = {path: blocked[path] for path in sorted(among(blocked, named) | above)}
+        unblocked = set(map(_file_of, paths)) - among(map(_file_of, paths), found)
+        return {path: settled[path] for path in paths if _file_of(path) in unblocked} | found
+
+    return list(map(of, requests))
+
+
+def obstacle(outcomes: Mapping[str, Outcome]) -> tuple[str, bool] | None:
+    """What keeps a job from being done, and whether that may pass."""
+    found = [
+        (f"{path}: {it.reason}" if path else str(it.reason), it.state == "waiting")
+        for path, it in outcomes.items()
+        if it.state in _BLOCKING
+    ]
+    return max(found, key=lambda it: it[1], default=None)
+
+
+def mend_dead_letters(kb: KnowledgeBase, report: SyncReport, dead: list[Job], paths: Collection[str]) -> None:
+    """Brings these jobs up to date with a run over `paths`. One that has no obstacle left is done."""
+    named, revisited = {*paths, *files_named(paths)} or {""}, []
+    for job in dead:
+        stuck = [path for path, it in job.outcomes.items() if it.state in _BLOCKING] or [*job.paths] or [""]
+        # A job that has no outcomes died before it began, so every one of its paths needs a look.
+        if (seen := among(stuck, named)) and (job.outcomes or seen == set(stuck)):
+            revisited.append((job, seen))
+    for source in {job.source for job, _ in revisited}:
+        some = [(job, seen) for job, seen in revisited if job.source == source]
+        news = outcomes_of(kb, report, source, [() if "" in seen else seen for _, seen in some])
+        with kb.ledger.begin() as db:
+            for (job, seen), new in zip(some, news, strict=True):
+                _revise(db, job, {path: it for path, it in job.outcomes.items() if path not in seen} | new)
+
+
+def accept_in_dead_letters(db: Connection, acknowledged: Sequence[Failure]) -> None:
+    """These failures no longer stand in a job's way."""
+    skips = {(it.source, it.path): Outcome(state="skipped", reason=_accepted(it)) for it in acknowledged}
+    for job in jobs.dead_letters(db):
+        failed = [path for path, it in job.outcomes.items() if it.state == "failed"]
+        if new := {path: skips[job.source, path] for path in failed if (job.source, path) in skips}:
+            _revise(db, job, job.outcomes | new)
+
+
+def _revise(db: Connection, job: Job, outcomes: dict[str, Outcome]) -> None:
+    if not (problem := obstacle(outcomes)):
+        jobs.finish(db, {job.id: outcomes})
+    elif outcomes != job.outcomes:
+        jobs.fail(db, job, problem[0], None, outcomes)
+
+
+def _accepted(failure: Failure) -> str:
+    return f"its failure was acknowledged: {failure.reason}"
+
+
+def _file_of(path: str) -> str:
+    return owner(path) if is_sidecar(path) else path
+
+
+def _settled(kb: KnowledgeBase, report: SyncReport, source: str, paths: list[str]) -> dict[str, Outcome]:
+    """The outcome that each path has if nothing stands in its way."""
+    skipped = {normalize("NFC", it.path): it.reason for it in report.skipped if it.source == source}
+    for failure in report.acknowledged:
+        if failure.source == source:
+            skipped[normalize("NFC", failure.path)] = _accepted(failure)
+    with kb.ledger.begin() as db:
+        rows = documents.by_id(db, [document_id(source, _file_of(path)) for path in paths]).values()
+        states = {row.path: bool(row.labels) for row in rows if row.version or row.state == "failed"}
+        if not all(_file_of(path) in states or is_under(path, skipped) for path in paths):
+            states = documents.ever_indexed(db, source)  # A folder, or a name in another Unicode form.
+    searchable: dict[str, bool] = {}  # By each file and folder.
+    for path, live in states.items():
+        for place in places_of(normalize("NFC", path)):
+            searchable[place] = live or searchable.get(place, False)
+
+    def outcome(path: str) -> Outcome:
+        places = places_of(normalize("NFC", path))
+        if reason := next(filter(None, map(skipped.get, places)), None):
+            return Outcome(state="skipped", reason=reason)
+        if places[0] in searchable:
+            return Outcome(state="indexed" if searchable[places[0]] else "deleted")
+        hint = "; write a path with / and not with a backslash" if "\\" in path else ""
+        return Outcome(state="not found", reason=f"the source has no document at this path{hint}")
+
+    return {path: outcome(_file_of(path)) for path in paths}

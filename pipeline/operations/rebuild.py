@@ -1,0 +1,235 @@
+"""Rebuild, promote and rollback bring a generation up to the ledger and swap it in. Discard drops one."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+
+from ragline.pipeline.converge import generations
+from ragline.pipeline.converge.converge import catch_up
+from ragline.pipeline.converge.drift import find_drift, repair
+from ragline.pipeline.converge.generations import find_generation, require_live, set_state
+from ragline.pipeline.evaluate.golden import load_golden
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import documents, placements, records
+from ragline.pipeline.ledger.engine import claims
+from ragline.pipeline.operations import checks
+from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.plan.plan import is_mass_delete
+from ragline.pipeline.run import Run
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.ledger import Generation
+from ragline.schemas.recipe import Recipe
+from ragline.schemas.reports import Failure, Report
+from ragline.schemas.upkeep import DiscardRequest, PromoteRequest, RebuildRequest, RollbackRequest, SwapReport
+
+_ROUNDS = 10
+_FEW = 20  # Documents that are left for the last pass, which holds the lock.
+
+
+def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
+    kb, live = run.kb, require_live(run.kb)
+    golden = load_golden(kb.config.rebuild.golden) if kb.config.rebuild.golden else None
+    with claims.claim(kb.ledger, generations.REBUILD, generations.BUSY), ExitStack() as stack:
+        with kb.ledger.begin() as db:
+            known = [it.recipe.embedding for it in records.generations(db)]
+        recipe = generations.make_recipe(kb.config, known)
+        with kb.ledger.writing():  # So that gc cannot take the generation before it is claimed.
+            generation = _building(kb, recipe)
+            stack.enter_context(_claimed(kb, generation))
+        report = SwapReport(generation=generation.id, previous=live.id, chunks=run.chunks)
+        generation = _bring_up(run, generation, report)
+        check = run.executor.run
+        report.checks.append(check("check", (), checks.chunks_find_themselves, kb, generation, live))
+        if golden:
+            report.checks.append(
+                check("check", (), checks.quality_holds, kb, generation, require_live(kb), golden)
+            )
+        return _finish(run, generation, report, swap=request.swap, force=request.force)
+
+
+def promote(run: Run, request: PromoteRequest) -> SwapReport:
+    """A person's decision, so quality is not checked again, and failures known before do not stop it."""
+    return _make_live(run, request.generation, accept_failures=True)
+
+
+def rollback(run: Run, request: RollbackRequest) -> SwapReport:
+    with run.kb.ledger.begin() as db:
+        retained = [it for it in records.generations(db) if it.state == "retained"]
+    if request.generation is not None:
+        if find_generation(run.kb, request.generation).state == "building":
+            raise RaglineError(
+                f"Generation {request.generation} has never been live. Use: ragline promote ID"
+            )
+        return _make_live(run, request.generation)
+    if not retained:
+        raise RaglineError("There is no earlier generation to go back to. Nothing was changed.")
+    return _make_live(run, max(retained, key=lambda it: it.changed_at).id)
+
+
+def discard(run: Run, request: DiscardRequest) -> Report:
+    kb = run.kb
+    with kb.ledger.writing():
+        if (generation := find_generation(kb, request.generation)).state != "building":
+            raise RaglineError(
+                f"Generation {generation.id} is {generation.state}, so nothing was changed. Only one that "
+                "has never been live can be discarded; gc drops a retained one when its retention is over."
+            )
+        with _claimed(kb, generation):
+            run.executor.run("drop", (), generations.drop_generation, kb, generation)
+    return Report(notices=[f"Discarded generation {generation.id}."])
+
+
+def _make_live(run: Run, id: int, accept_failures: bool = False) -> SwapReport:
+    kb = run.kb
+    with ExitStack() as stack:
+        with kb.ledger.writing():
+            generation, live = find_generation(kb, id), require_live(kb)
+            stack.enter_context(_claimed(kb, generation))
+        report = SwapReport(generation=generation.id, previous=live.id, chunks=run.chunks)
+        if generation.id == live.id:
+            generations.point_alias(kb)
+            report.notices.append(f"Generation {live.id} is live already.")
+        elif generations.is_overtaken(generation, live):
+            report.problems.append(_overtaken(generation, live))
+        else:
+            with kb.ledger.begin() as db:
+                accepted = placements.left_out(db, generation.id) if accept_failures else {}
+            _finish(run, _bring_up(run, generation, report), report, accepted=accepted)
+        return report
+
+
+@contextmanager
+def _claimed(kb: KnowledgeBase, generation: Generation) -> Iterator[None]:
+    """While it lasts, a new generation counts as running, and nothing else may work on it or drop it."""
+    refusal = f"Generation {generation.id} is being built, so nothing was changed. Wait for that, or stop it."
+    with ExitStack() as stack:
+        if generation.state == "building":
+            stack.enter_context(claims.claim(kb.ledger, generations.claim_name(generation), refusal))
+        yield
+
+
+def _building(kb: KnowledgeBase, recipe: Recipe) -> Generation:
+    """A rebuild that was stopped or refused goes on, if its recipe is still the one that is wanted."""
+    with kb.ledger.begin() as db:
+        newest = records.kept_generations(db)[-1]
+        if (newest.state, newest.recipe, newest.wanted) == (
+            "building",
+            recipe,
+            generations.wanted(kb.config),
+        ):
+            set_state(db, newest, "building")  # Its retention starts again.
+            return records.kept_generations(db)[-1]
+    return generations.add_generation(kb, recipe, "building")
+
+
+def _bring_up(run: Run, generation: Generation, report: SwapReport) -> Generation:
+    run.note(generation=generation.id)
+    recorded_sources.record(run, recorded_sources.known_sources(run.kb).values())
+    generation = generations.ensure_collection(run.kb, generation)
+    drift = run.executor.run("compare", (), find_drift, run, generation)
+    with run.kb.ledger.writing(), run.kb.ledger.begin() as db:  # Earlier failures get one more try.
+        placements.reopen(db, generation.id, list(placements.left_out(db, generation.id)))
+    generation = repair(run, generation, drift)
+    for _ in range(_ROUNDS):
+        if catch_up(run, generation) <= _FEW:
+            break
+    run.kb.store(generation).optimise()
+    report.checks.append(checks.points_match(run.executor.run("compare", (), find_drift, run, generation)))
+    return generation
+
+
+def _finish(
+    run: Run,
+    generation: Generation,
+    report: SwapReport,
+    swap: bool = True,
+    force: bool = False,
+    accepted: Collection[str] = (),
+) -> SwapReport:
+    """It may swap without the documents whose ids are `accepted`. `force` accepts all, and failed checks."""
+    kb = run.kb
+    catch_up(run, generation)  # Deletions need the lock, so as little as possible is embedded under it.
+    with kb.ledger.writing():
+        generation, live = find_generation(kb, generation.id), require_live(kb)
+        catch_up(run, generation)
+        with kb.ledger.begin() as db:
+            behind, failures = placements.stale(db, generation.id), placements.left_out(db, generation.id)
+            served = placements.by_document(db, live.id, list(failures))
+        report.failures = list(failures.values())
+        dropped = {id: failure for id, failure in failures.items() if served[id].points}
+        passed = force or (all(it.passed for it in report.checks) and all(id in accepted for id in dropped))
+        report.checks.insert(0, checks.documents_present(kb, generation, dropped))
+        run.note(checks=[check.model_dump() for check in report.checks])
+        if generation.id == live.id:  # Another rollback to it came first.
+            report.swapped = True
+        elif generations.is_overtaken(generation, live):
+            report.problems.append(_overtaken(generation, live))
+        elif dropped and _is_mass_loss(kb, generation, live, dropped.values()):
+            report.problems.append(
+                f"Generation {generation.id} was not made live, because search would lose too many "
+                f"documents: {len(dropped):,}.\nGeneration {live.id} still serves. "
+                "Mend the cause of the failures, or exclude those documents, and run this again."
+            )
+        elif behind or not passed:
+            report.problems.append(_refused(generation, live, report))
+        elif swap:
+            run.executor.run("swap", (), _swap, kb, generation)
+            report.previous, report.swapped = live.id, True
+            if dropped:
+                report.problems.append(
+                    f"Generation {generation.id} went live without the documents that failed, so search no "
+                    f"longer finds them: {len(dropped):,}.\n"
+                    "To try them again: ragline retry. To accept that: ragline acknowledge SOURCE PATH"
+                )
+        if not report.swapped:
+            with kb.ledger.begin() as db:
+                set_state(db, generation, generation.state)  # Its retention starts now.
+    report.carried_over = list(run.carried_over.values())
+    return report
+
+
+def _is_mass_loss(
+    kb: KnowledgeBase, generation: Generation, live: Generation, dropped: Collection[Failure]
+) -> bool:
+    """Whether a swap would leave nothing, or lose more of the index or of a source than the brake allows."""
+    with kb.ledger.begin() as db:
+        before, after = (placements.totals(db, it.id)[0] for it in (live, generation))
+        sizes = documents.count_by_source(db)
+    by_source = Counter(it.source for it in dropped)
+    return (
+        not after
+        or is_mass_delete(len(dropped), before)
+        or any(is_mass_delete(count, sizes.get(source, 0)) for source, count in by_source.items())
+    )
+
+
+def _overtaken(generation: Generation, live: Generation) -> str:
+    return (
+        f"Generation {generation.id} was not made live, because the newer generation {live.id} is.\n"
+        f"To drop it: ragline discard {generation.id}"
+    )
+
+
+def _refused(generation: Generation, live: Generation, report: SwapReport) -> str:
+    failed = "; ".join(f"{check.name}: {check.detail}" for check in report.checks if not check.passed)
+    how = "without the documents that failed" if report.failures else "all the same"
+    return (
+        f"Generation {generation.id} was not made live ({failed}).\n"
+        f"Generation {live.id} still serves. To swap {how}: ragline promote {generation.id}"
+    )
+
+
+def _swap(kb: KnowledgeBase, generation: Generation) -> None:
+    kb.check_owner(generation)
+    with kb.ledger.begin() as db:
+        if (live := records.live_generation(db)) and live.id != generation.id:
+            # A failure that was acknowledged stays so if it is the same in this generation.
+            known, failures = placements.left_out(db, live.id), placements.left_out(db, generation.id)
+            accepted = {(id, it.reason) for id, it in known.items() if it.acknowledged}
+            same = [id for id, it in failures.items() if (id, it.reason) in accepted]
+            placements.acknowledge(db, generation.id, same)
+            set_state(db, live, "retained")
+        set_state(db, generation, "live")
+        mark = records.next_commit(db)
+    kb.store(generation).mark(mark)
+    kb.store(generation).take_alias()

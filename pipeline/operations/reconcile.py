@@ -1,0 +1,164 @@
+"""Reconcile: compares sources, ledger and Qdrant, and repairs what differs."""
+
+from ragline.pipeline.converge.cache_damage import discard_damaged, find_cache_damage
+from ragline.pipeline.converge.drift import find_drift, repair
+from ragline.pipeline.converge.generations import (
+    alias_is_right,
+    ensure_collection,
+    ensure_live,
+    point_alias,
+    require_live,
+)
+from ragline.pipeline.knowledge_base import EMBEDDED, KnowledgeBase
+from ragline.pipeline.ledger import placements, records
+from ragline.pipeline.ledger.engine import salvage
+from ragline.pipeline.operations.sync import sync
+from ragline.pipeline.plan.plan import is_mass_delete
+from ragline.pipeline.run import Run
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.ledger import OwnerMark
+from ragline.schemas.reports import SyncRequest
+from ragline.schemas.upkeep import ReconcileReport, ReconcileRequest
+
+_OUT_OF_REACH = 10**9  # More writes than any run makes.
+
+
+def reconcile(run: Run, request: ReconcileRequest) -> ReconcileReport:
+    if request.adopt and request.dry_run:
+        raise RaglineError("--adopt changes who owns the index, so it cannot be part of a dry run.")
+    with run.kb.ledger.repairing():
+        return _check_ledger_and_reconcile(run, request)
+
+
+def _check_ledger_and_reconcile(run: Run, request: ReconcileRequest) -> ReconcileReport:
+    report = ReconcileReport(dry_run=request.dry_run, chunks=run.chunks)
+    if damaged := salvage.damaged_tables(run.kb.ledger):
+        _salvage(run.kb, damaged, report)
+        if request.dry_run:
+            return report
+    ahead = None if request.adopt else _mark_ahead(run.kb)
+    run.kb.adopting = request.adopt or ahead is not None
+    try:
+        return _reconcile(run, request, report, ahead, behind=run.kb.adopting or bool(damaged))
+    finally:
+        run.kb.adopting = False
+
+
+def _reconcile(
+    run: Run, request: ReconcileRequest, report: ReconcileReport, ahead: OwnerMark | None, behind: bool
+) -> ReconcileReport:
+    kb = run.kb
+    look = SyncRequest(dry_run=request.dry_run, allow_mass_delete=request.allow_mass_delete, rehash=True)
+    with kb.ledger.begin() as db:
+        live = records.live_generation(db)
+        unfinished = set(placements.stale(db, live.id) if live else ())
+    if request.adopt:
+        if not live:
+            ensure_live(kb)
+        report.notices += _claim(kb)
+    elif ahead and live and not request.dry_run:
+        # The mark stays out of reach until the repair is done, so all else is refused even after a crash.
+        with kb.ledger.writing():
+            kb.store(live).mark(ahead := OwnerMark(ahead.ledger, ahead.commit + _OUT_OF_REACH))
+    if behind and not request.dry_run:
+        # A ledger that is behind would take newer points for orphans, and restore deleted ones.
+        sync(run, look)
+    live = require_live(kb)
+    report.wrong_alias = not alias_is_right(kb, live)
+    drift = run.executor.run("compare", (), find_drift, run, live)
+    report.checked, report.missing, report.altered = drift.checked, drift.missing, drift.altered
+    report.orphaned = len(drift.orphans)
+    if drift.unsearchable:
+        report.notices.append(
+            "Searches did not find chunks that Qdrant holds, so its indexes are damaged and all points count "
+            "as missing. The repair makes the collection anew from the ledger."
+        )
+    held = is_mass_delete(report.orphaned, report.checked) and not request.allow_mass_delete
+    if held:
+        report.held_deletions = report.orphaned
+        report.problems.append(
+            f"{report.orphaned} of the {report.checked} points in Qdrant are unknown to the ledger, so none "
+            "was deleted.\nCheck that this is the right ledger. To delete them: "
+            "ragline reconcile --allow-mass-delete"
+        )
+    else:
+        fate = "would be removed" if request.dry_run else "were removed"
+        report.notices += [
+            f"{name}: points that the ledger does not know {fate}. "
+            "If it was pushed after the ledger's backup, push it again."
+            for name in sorted(drift.orphaned_documents)
+        ]
+    damage = run.executor.run("compare", (), find_cache_damage, kb, live)
+    report.notices += damage.notices()
+    if not request.dry_run:
+        discard_damaged(kb, live, damage)
+        repair(run, live, drift, orphans=not held)
+        if ahead:
+            with kb.ledger.writing(), kb.ledger.begin() as db:
+                records.skip_to_commit(db, ahead.commit)
+
+    synced = sync(run, look)
+    found = synced.documents
+    redone = 0 if drift.lost else len((unfinished | damage.documents.keys()) - drift.damaged)
+    report.stale_documents = redone + found.added + found.updated + found.retagged + found.deleted
+    report.failures, report.listed = synced.failures, synced.listed
+    report.notices += synced.notices
+    report.problems += synced.problems
+    report.held_deletions += synced.held_deletions
+    if not request.dry_run:
+        point_alias(kb)
+        report.repaired = max(0, report.drift - held * report.orphaned - len(run.unplaced))
+    return report
+
+
+def _salvage(kb: KnowledgeBase, damaged: list[str], report: ReconcileReport) -> None:
+    found = f"The ledger {kb.ledger.name} has damaged pages, in: {', '.join(damaged)}."
+    if report.dry_run:
+        report.problems.append(f"{found} Nothing else was checked. To repair it: ragline reconcile")
+    elif lost := salvage.rewrite(kb.ledger, damaged):
+        raise RaglineError(
+            f"{found} Rows of {lost} are lost, and cannot be made again. Nothing was changed.\n"
+            + kb.ledger.how_to_restore()
+        )
+    else:
+        report.notices.append(f"{found} It was rewritten with all the rows that could be read.")
+
+
+def _mark_ahead(kb: KnowledgeBase) -> OwnerMark | None:
+    """The embedded index's mark, if the ledger is an older copy of the one that wrote it.
+
+    That is a restored backup. It needs no --adopt, since no other copy can be using this state folder.
+    """
+    with kb.ledger.begin() as db:
+        live = records.live_generation(db)
+    if not live or {live.backend, kb.backend} != {EMBEDDED}:
+        return None
+    marks = kb.store(live).marks()
+    with kb.ledger.begin() as db:
+        ours = records.identity(db)
+    return next((it for it in marks if it.ledger == ours.ledger and it.commit > ours.commit), None)
+
+
+def _claim(kb: KnowledgeBase) -> list[str]:
+    """Marks the ledger's collections with a new id, which stops its other copies however far they count."""
+    with kb.ledger.writing():
+        aliased = kb.store(require_live(kb)).aliased()  # Refuses a stranger's, before any change.
+        with kb.ledger.begin() as db:
+            kept, ours = records.kept_generations(db), records.identity(db)
+        stores = [kb.store(it) for it in kept]
+        # Another ledger's shard has the same name as ours, but perhaps another model.
+        foreign = kb.backend == EMBEDDED and any(it.ledger != ours.ledger for it in stores[0].marks())
+        for generation in kept:
+            if foreign or generation.backend != kb.backend:  # The latter is a move.
+                ensure_collection(kb, generation, damaged=foreign)
+        with kb.ledger.begin() as db:
+            mark = records.new_identity(db)
+        for store in stores:
+            if store.exists():
+                store.mark(mark)
+    if not aliased or aliased[0] in [store.location for store in stores]:
+        return []
+    return [
+        f"The alias pointed to {aliased[0]}, which this ledger does not know. "
+        "gc and purge will not reach that collection: delete it in Qdrant."
+    ]

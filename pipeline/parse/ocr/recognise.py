@@ -1,0 +1,129 @@
+"""Reads pictures of pages with the tesseract program, and says what it could not read."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from ragline.pipeline.parse import clock
+from ragline.pipeline.parse.pdf.page import Line, Piece
+from ragline.schemas.settings import ParsingSettings
+
+_AT_ONCE = min(4, os.cpu_count() or 1)
+_VIETNAMESE = re.compile("[ăđơưĂĐƠƯ\\u1ea0-\\u1ef9]")
+_MAX_SECONDS = 120
+_SURE = 60  # tesseract's confidence, of 100. Scripts that it does not know stay below this.
+_NOISE = 20  # So many doubtful letters are writing; fewer are specks, stamps and the edges of a photo.
+
+
+class Picture(NamedTuple):
+    number: int
+    image: bytes
+    languages: str
+
+
+class Reading(NamedTuple):
+    pieces: list[Piece]
+    sure: int = 0  # Letters and digits that were kept,
+    doubtful: int = 0  # and that were left out.
+    failed: bool = False
+
+    @property
+    def partial(self) -> bool:
+        return self.doubtful >= max(_NOISE, self.sure / 20)
+
+
+def read_pictures(pictures: Iterable[Picture], settings: ParsingSettings) -> Iterator[tuple[int, Reading]]:
+    """Takes only a few pictures at a time, in the caller's thread."""
+    seconds = min(_MAX_SECONDS, settings.timeout_seconds * 0.3)  # Three tries end before the worker's clock.
+    waiting = iter(pictures)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        while batch := list(islice(waiting, _AT_ONCE)):
+            for picture, reading in zip(batch, pool.map(lambda it: _read(it, seconds), batch), strict=True):
+                clock.renew()
+                yield picture.number, reading
+
+
+def name_pages(pages: Iterable[int]) -> str:
+    """As in "page 2" and "pages 2-4, 9"."""
+    numbers = sorted(pages)
+    runs = [[page for _, page in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
+    names = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"pages {names}" if len(numbers) > 1 else f"page {names}"
+
+
+def doubt(what: str, languages: str) -> str:
+    return (
+        f"OCR ({languages}) could not make out the writing on {what}, which was left out. "
+        "If it is in another language, install that for tesseract and add it to parsing.ocr_languages"
+    )
+
+
+def _read(picture: Picture, seconds: float) -> Reading:
+    from ragline.pipeline.parse.ocr.preprocess import prepare
+
+    image, ruled = prepare(picture.image)
+    picture, mode = picture._replace(image=image), "3"
+    reading = _run(picture, mode, seconds)
+    # Mode 3 takes a table for columns of prose and drops its lone digits. Mode 6 reads row by row.
+    if ruled and (by_rows := _run(picture, "6", seconds)).sure > reading.sure:
+        reading, mode = by_rows, "6"
+    if "vie" in picture.languages.split("+") and picture.languages != "vie" and _is_vietnamese(reading):
+        alone = _run(picture._replace(languages="vie"), mode, seconds)  # Beside English, words lose accents.
+        return alone if alone.sure > 0.9 * reading.sure else reading
+    if reading.doubtful > reading.sure:  # Perhaps it is sideways or upside down, which mode 1 detects.
+        return max(reading, _run(picture, "1", seconds), key=lambda it: it.sure)
+    if not reading.sure and not reading.failed:  # Mode 3 overlooks a few words alone, as on a sign.
+        sparse = _run(picture, "6", seconds)
+        return sparse if sparse.sure > max(3, 3 * sparse.doubtful) else reading
+    return reading
+
+
+def _is_vietnamese(reading: Reading) -> bool:
+    words = [word for piece in reading.pieces for word in piece.text.split()]
+    return sum(bool(_VIETNAMESE.search(word)) for word in words) > 0.3 * len(words)
+
+
+def _run(picture: Picture, mode: str, seconds: float) -> Reading:
+    # If this process is killed, tesseract ends with its one page, or at the latest at the CPU limit.
+    limited = ["/bin/sh", "-c", f'ulimit -t {int(seconds) + 1}; exec "$@"', "sh"]
+    options = ["-l", picture.languages, "--psm", mode, "-c", "tessedit_create_tsv=1"]
+    try:
+        done = subprocess.run(
+            [*limited, shutil.which("tesseract") or "tesseract", "stdin", "stdout", *options],
+            input=picture.image,
+            capture_output=True,
+            check=True,
+            timeout=seconds,
+            env={**os.environ, "OMP_THREAD_LIMIT": "1"},
+        )
+    except subprocess.SubprocessError:
+        return Reading([], failed=True)
+    return _reading(done.stdout.decode(errors="replace"))
+
+
+def _reading(tsv: str) -> Reading:
+    """The columns: level, page, block, paragraph, line, word, left, top, width, height, confidence, text."""
+    rows = [row for line in tsv.split("\n")[1:] if len(row := line.split("\t")) == 12]
+    height = int(rows[0][9]) if rows else 1
+    pieces, sure, doubtful = [], 0, 0
+    for _, paragraph in groupby((row for row in rows if row[11].strip()), lambda row: row[2:4]):
+        lines = []
+        for _, group in groupby(paragraph, lambda row: row[4]):
+            words = list(group)
+            scores = [float(word[10]) for word in words for letter in word[11] if letter.isalnum()]
+            if sum(scores) <= _SURE * len(scores):
+                doubtful += len(scores)
+                continue
+            sure += len(scores)
+            top, bottom = min(int(w[7]) for w in words), max(int(w[7]) + int(w[9]) for w in words)
+            lines.append(Line(" ".join(word[11] for word in words), top / height, bottom / height))
+        if lines:
+            pieces.append(Piece("paragraph", lines))
+    if doubtful > 2 * sure:  # What passed among so much noise passed by chance.
+        return Reading([], 0, sure + doubtful)
+    return Reading(pieces, sure, doubtful)

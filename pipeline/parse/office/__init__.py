@@ -1,0 +1,1 @@
+"""Parsers for word processors' files, workbooks, presentations and e-books."""

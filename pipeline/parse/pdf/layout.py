@@ -1,0 +1,115 @@
+"""liteparse's layout of a page, as pieces. It finds the blocks and their order; the lines are set here."""
+
+import re
+from collections.abc import Sequence
+
+from liteparse.types import LayoutBlock, ParsedPage, TextItem
+
+from ragline.pipeline.clean.contents import LEADER, TITLE, entry
+from ragline.pipeline.parse.blocks import code_block, table_block
+from ragline.pipeline.parse.pdf.page import Line, Page, Piece, is_label
+
+_NOT_WORD = re.compile(r"[\W_]+")
+_MARKUP = re.compile(r"\\([\\*_])|\*+|</?(?:su[bp]|u)>")
+_BOLD = re.compile(r"bold|black|heavy|demi|-medi(ital)?$|cmbx|sf[bs]x", re.I)
+_ITEM = re.compile(r"[*†‡•▪◦\uf000-\uf8ff]|\([a-z]{1,3}\) [a-z]")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+
+
+def read_layout(page: ParsedPage, after_contents: bool) -> tuple[Page, bool]:
+    """The page, and whether it lists contents, which may go on over the next page."""
+    items, height = page.text_items, page.height or 1
+    contents = _contents(page, after_contents)
+    listed = {id(item) for row in contents for item in row}
+    entries = [Piece("entry", [_line(row, height)]) for row in contents]
+    pieces: list[Piece] = []
+    for block in page.blocks or []:
+        own = [items[index] for index in block.text_item_indices]
+        if listed and not own and block.kind == "table" and (box := block.bbox):  # Some name no items.
+            own = [item for item in items if box.y <= item.y + item.height / 2 <= box.y + box.height]
+        rest = [item for item in own if id(item) not in listed]
+        if len(rest) == len(own):
+            pieces.append(_piece(block, own, height))
+            continue
+        lines = [_line(row, height) for row in _rows(rest)]
+        above = [line for line in lines if entries and line.top < entries[0].lines[0].top]
+        pieces += [Piece("paragraph", above), *entries, Piece("paragraph", lines[len(above) :])]
+        entries = []
+    result = Page(page.page_num, [*pieces, *entries], page.width, height)
+    # The layout analysis leaves some text out of every block.
+    placed = {index for block in page.blocks or [] for index in block.text_item_indices}
+    if others := [item for index, item in enumerate(items) if index not in placed]:
+        letters = _NOT_WORD.sub("", result.text)
+        lost = [item for item in others if any(word not in letters for word in _NOT_WORD.split(item.text))]
+        result.pieces.append(Piece("paragraph", [_line(row, height) for row in _rows(lost)]))
+    result.pieces = [piece for piece in result.pieces if any(line.text for line in piece.lines)]
+    return result, bool(contents)
+
+
+def _contents(page: ParsedPage, expected: bool) -> list[list[TextItem]]:
+    """The rows of what may be a table of contents, whose titles the layout would part from their numbers."""
+    texts = (item.text for item in page.text_items)
+    if not (expected or LEADER.search(page.text) or any(map(TITLE.fullmatch, texts))):
+        return []
+    rows = _rows(page.text_items)
+    run: list[int] = []
+    last = 0
+    for index, row in enumerate(rows):
+        if found := entry(_line(row, 1).text):
+            if run and (index - run[-1] > 3 or found.page < last):
+                if len(run) >= 3:
+                    break
+                run = []
+            run.append(index)
+            last = found.page
+    return rows[run[0] : run[-1] + 1] if len(run) >= 3 else []
+
+
+def _piece(block: LayoutBlock, items: Sequence[TextItem], height: float) -> Piece:
+    top, bottom = (block.bbox.y, block.bbox.y + block.bbox.height) if block.bbox else (height / 2, height / 2)
+    whole = Line("", top / height, bottom / height, max((i.height for i in items), default=0), block.bold)
+    if block.kind == "code":
+        return Piece("code", [whole._replace(text=code_block("\n".join(block.lines or [])).text)])
+    if block.kind == "table":
+        table = table_block([cell.text for cell in row] for row in [block.header or [], *(block.rows or [])])
+        return Piece(table.kind, [whole._replace(text=table.text)])
+    # Its text has Markdown in it and has lost every hyphen at a line's end, so the items are preferred.
+    text = _MARKUP.sub(r"\1", block.text or "") or " ".join(block.lines or [])
+    text = f"{block.marker} {text}" if block.ordered and block.marker else text
+    lines = [_line(row, height) for row in _rows(items)] if text else []
+    ours = "".join(line.text for line in lines)
+    if not _NOT_WORD.sub("", ours).endswith(_NOT_WORD.sub("", text)) and not _RIGHT_TO_LEFT.search(ours):
+        lines = [whole._replace(text=text.strip())]
+    if block.kind == "heading" and not _is_prose(text.strip(), ours):
+        return Piece("heading", lines, block.level or 1)
+    return Piece("list", lines, block.level or 0) if block.kind == "list_item" else Piece("paragraph", lines)
+
+
+def _is_prose(text: str, printed: str) -> bool:
+    """Bullets, footnotes and sentences in larger type would otherwise head every page that follows."""
+    words = len(text.split())
+    sentence = words > 30 or (words > 10 and text.endswith((".", ":", ";", ",")))
+    return not is_label(text) and (sentence or (words > 3 and bool(_ITEM.match(printed or text))))
+
+
+def _rows(items: Sequence[TextItem]) -> list[list[TextItem]]:
+    rows: list[list[TextItem]] = []
+    for item in sorted(items, key=lambda item: item.y + item.height / 2):
+        if rows and item.y + item.height * 0.4 < rows[-1][0].y + rows[-1][0].height:
+            rows[-1].append(item)
+        else:
+            rows.append([item])
+    return rows
+
+
+def _line(row: Sequence[TextItem], height: float) -> Line:
+    main = max(row, key=lambda item: len(item.text))
+    first, *others = sorted(row, key=lambda item: item.x, reverse=bool(_RIGHT_TO_LEFT.search(main.text)))
+    text, before = first.text, first
+    for item in others:
+        gap = max(item.x - before.x - before.width, before.x - item.x - item.width) / (main.height or 1)
+        touches = abs(gap) < 0.08 and abs(item.y + item.height - before.y - before.height) < main.height / 5
+        text += ("\t" if gap > 1.5 else "" if touches else " ") + item.text
+        before = item
+    bold = all(_BOLD.search(item.font_name or "") for item in row if len(item.text) > 2 or item is main)
+    return Line(text.strip(), main.y / height, (main.y + main.height) / height, main.height, bold)

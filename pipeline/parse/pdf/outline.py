@@ -1,0 +1,65 @@
+"""A PDF's outline (its bookmarks) as headings."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ragline.pipeline.parse.pdf.page import Line, Page, Piece
+
+_NOT_WORD = re.compile(r"[\W_]+")
+_NUMBER = re.compile(r"((?:chapter|part|appendix|section)?(?:\d+|[ivx]+|[a-z]\d*))?")
+_NO_TITLE = re.compile(r"^(page|slide|trang|sheet|blank page)?[\W\d]*$|\.\w{3,4}$|^\S*[_\d]\S*$", re.I)
+
+
+class Bookmark(NamedTuple):
+    title: str
+    level: int
+    top: float  # A share of the page's height.
+
+
+def apply_outline(pages: Sequence[Page], outline: Mapping[int, Sequence[Bookmark]]) -> None:
+    """Bookmarks set their headings' levels, and the headings that only the type shows go below them."""
+    level = 0
+    for page in pages:
+        marked = {id(piece) for mark in outline.get(page.number, ()) if (piece := _mark(page, mark))}
+        for piece in page.pieces:
+            if id(piece) in marked:
+                level = piece.level
+            elif piece.kind == "heading":
+                piece.level = max(piece.level, level + 1)
+
+
+def _letters(text: str) -> str:
+    return _NOT_WORD.sub("", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _mark(page: Page, mark: Bookmark) -> Piece | None:
+    """Makes a heading of the lines that spell the title, or else adds one where the bookmark points."""
+    title = _letters(mark.title)
+    if not title or len(mark.title) > 200 or not page.pieces:
+        return None
+    found = []
+    for index, piece in enumerate(page.pieces):
+        lines = (
+            [] if piece.kind in ("table", "code", "entry") else [_letters(line.text) for line in piece.lines]
+        )
+        for start in range(len(lines) if title in "".join(lines) else 0):
+            for end in range(start + 1, min(start + 4, len(lines)) + 1):
+                text = "".join(lines[start:end])
+                if text.endswith(title) and _NUMBER.fullmatch(text[: -len(title)]):
+                    found.append((abs(piece.lines[start].top - mark.top), index, start, end))
+    if found:
+        _, index, start, end = min(found)
+        piece = page.pieces[index]
+        heading = Piece("heading", piece.lines[start:end], mark.level)
+        before = Piece(piece.kind, piece.lines[:start], piece.level)
+        page.pieces[index : index + 1] = [before, heading, Piece("paragraph", piece.lines[end:])]
+        return heading
+    headings = (_letters(piece.text) for piece in page.pieces if piece.kind == "heading")
+    if _NO_TITLE.search(mark.title) or any(len(it) > 3 and (it in title or title in it) for it in headings):
+        return None
+    below = (i for i, piece in enumerate(page.pieces) if piece.lines and piece.lines[-1].bottom >= mark.top)
+    heading = Piece("heading", [Line(mark.title, mark.top, mark.top)], mark.level)
+    page.pieces.insert(next(below, len(page.pieces)), heading)
+    return heading

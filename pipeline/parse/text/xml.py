@@ -1,0 +1,58 @@
+"""XML as `path: value` lines. No DTD or external entity is fetched, and no entity expands to others."""
+
+import html
+from collections.abc import Iterator
+
+from lxml import etree
+
+from ragline.pipeline.parse.blocks import Parsed, one_line
+from ragline.pipeline.parse.limits import check_depth, too_deep
+from ragline.pipeline.parse.text.records import Field, parse_fields
+from ragline.schemas.settings import ParsingSettings
+
+
+def check_nesting(root: etree._Element, settings: ParsingSettings) -> None:
+    depth = 0
+    for event, _ in etree.iterwalk(root, events=("start", "end")):
+        depth += 1 if event == "start" else -1
+        check_depth(depth, settings)
+
+
+def parse_xml(text: str, settings: ParsingSettings) -> Parsed:
+    parser = etree.XMLParser(
+        encoding="utf-8", resolve_entities=False, remove_comments=True, remove_pis=True, huge_tree=True
+    )
+    try:
+        root = etree.fromstring(text.lstrip().encode(), parser)
+    except etree.XMLSyntaxError as error:
+        if "Excessive depth" in str(error):
+            raise too_deep(settings) from error
+        raise
+    check_nesting(root, settings)
+    declared = root.getroottree().docinfo.internalDTD
+    entities = {it.name: it.content or "" for it in declared.iterentities()} if declared else {}
+    for entity in root.iter(etree.Entity):
+        content = html.unescape(entities.get(str(entity.text)[1:-1], str(entity.text)))
+        entity.tail = content + (entity.tail or "")
+    etree.strip_elements(root, etree.Entity, with_tail=False)
+    return parse_fields(_fields(root, _name(root.tag) if not len(root) else ""), text)
+
+
+def _name(tag: object) -> str:
+    return str(tag).rpartition("}")[2]
+
+
+def _fields(element: etree._Element, path: str) -> Iterator[Field | None]:
+    for name, value in element.items():
+        if "XMLSchema-instance" not in name:
+            yield f"{path}.{_name(name)}".lstrip("."), value
+    if any(text and text.strip() for text in (element.text, *(child.tail for child in element))):
+        for child in element.iterdescendants():
+            if not (child.tail or "").strip() or not child.text:  # Blocks or a break, not part of a word.
+                child.tail = f" {child.tail or ''}"
+        yield path, one_line("".join(element.itertext()))
+        return
+    for child in element:
+        yield from _fields(child, f"{path}.{_name(child.tag)}".lstrip("."))
+        if len(child) and "." not in path:
+            yield None

@@ -1,0 +1,1 @@
+"""What Ragline needs of the machine: child processes, locks, retries and its size."""

@@ -1,0 +1,1 @@
+"""Answers about the knowledge base that change nothing in it."""

@@ -1,0 +1,116 @@
+"""Is the index fresh and whole? It asks the ledger and Qdrant, and reads no source."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from ragline.pipeline.converge.generations import require_live
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import jobs, placements, runs
+from ragline.pipeline.plan.recorded_sources import known_sources
+from ragline.schemas.base import digest
+from ragline.schemas.config import Config
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.reports import Listed, Run, Status
+from ragline.schemas.upkeep import ReconcileReport
+from ragline.schemas.urls import source_type
+
+_OLD_SYNC = timedelta(days=1)
+_LONG_WAIT = 600
+Against = Literal["fresh", "whole"]
+
+
+class Finding(NamedTuple):
+    """Its text names no source, path or host. `cause` may."""
+
+    against: Against
+    text: str
+    cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    findings: list[Finding]
+    synced: dict[str, Run]  # The last sync of each source that has had one.
+    unfinished: dict[str, Run]  # By source, a later sync that failed, was stopped or is still running.
+    reconciled: Run | None
+    drift: ReconcileReport | None  # What that run found.
+
+
+def health(kb: KnowledgeBase, config: Config, status: Status) -> Health:
+    """`status` was made with the same config."""
+    known = known_sources(kb, config)
+    rules = {
+        name: digest(it.settings) for name, it in known.items() if source_type(it.settings.url) != "push"
+    }
+    with kb.ledger.begin() as db:
+        listings, attempts = runs.last_listings(db, rules), runs.last_unfinished(db)
+        tried, reconciled = runs.last(db, *runs.LISTING, ended=False), runs.last(db, "reconcile")
+        behind = len(placements.stale(db, status.live.id)) if status.live else 0
+        oldest = jobs.oldest_waiting(db)
+    drift = ReconcileReport.model_validate(reconciled.summary) if reconciled else None
+    left = drift.drift - drift.repaired if drift else 0
+    synced = {name: run for name, (_, run) in listings.items()}
+    unfinished = {
+        name: run
+        for name, run in attempts.items()
+        if name in rules and (name not in synced or synced[name].id < run.id)
+    }
+    findings = [*_sources(status, rules, listings), *_collection(kb, status)]
+    if tried and tried.outcome not in runs.ENDED:
+        cause = str(tried.summary.get("error", ""))
+        findings.append(Finding("fresh", f"The last {tried.operation} has not finished.", cause))
+    if earlier := {name: run for name, run in unfinished.items() if not tried or run.id != tried.id}:
+        cause = "; ".join(f"{name}: {run.summary.get('error', run.outcome)}" for name, run in earlier.items())
+        findings.append(Finding("fresh", f"Sources whose last sync did not finish: {len(earlier):,}.", cause))
+    if oldest and time.time() - oldest > _LONG_WAIT:
+        findings.append(Finding("fresh", f"A job has been queued for over {_LONG_WAIT // 60} minutes."))
+    counts: list[tuple[Against, str, int]] = [
+        ("fresh", "Jobs that were given up", len(status.dead_letters)),
+        ("whole", "Documents that failed", status.failed - status.acknowledged),
+        ("whole", "Documents that are held under their old access", status.held_access),
+        ("whole", "Documents that are not written to the end", behind),
+        ("whole", "Differences that the last reconcile left", left),
+    ]
+    findings += [Finding(against, f"{text}: {count:,}.") for against, text, count in counts if count > 0]
+    return Health(findings, synced, unfinished, reconciled, drift)
+
+
+def _sources(
+    status: Status, rules: dict[str, str], listings: dict[str, tuple[Listed, Run]]
+) -> Iterator[Finding]:
+    recent = datetime.now(UTC) - _OLD_SYNC
+    kinds = {
+        "with no sync in the last day": [
+            name for name in rules if name not in listings or listings[name][1].started_at < recent
+        ],
+        "whose settings have changed since their last sync": [
+            name for name, (listed, _) in listings.items() if listed.rules != rules[name]
+        ],
+        "whose last sync needs a person": [name for name, (listed, _) in listings.items() if listed.troubled],
+        "that are searchable but no longer in the config": [
+            it.name for it in status.sources if it.origin == "dropped from the config"
+        ],
+    }
+    for text, names in kinds.items():
+        if names:
+            yield Finding("fresh", f"Sources {text}: {len(names):,}.", ", ".join(sorted(names)))
+
+
+def _collection(kb: KnowledgeBase, status: Status) -> Iterator[Finding]:
+    try:
+        kb.check_owner(live := require_live(kb))
+        if status.live and not status.live.unfinished and kb.store(live).count() != status.chunks:
+            # A write may have come in between. Under the lock none does, and none is half done.
+            with kb.ledger.writing():
+                with kb.ledger.begin() as db:
+                    _, points, unfinished = placements.totals(db, live.id)
+                found = kb.store(live).count()
+            if not unfinished and found != points:
+                yield Finding(
+                    "whole", f"Qdrant has {found:,} points, not {points:,}. Reconcile repairs that."
+                )
+    except RaglineError as error:
+        yield Finding("whole", "The index cannot be used.", str(error))

@@ -1,0 +1,42 @@
+"""Shows how one file would be indexed. Stores and embeds nothing."""
+
+from pathlib import Path
+
+from ragline.pipeline.converge.generations import make_recipe
+from ragline.pipeline.converge.prepare import File, chunk_all, parse_all
+from ragline.pipeline.plan.read import read_file, suffix_of
+from ragline.pipeline.sources.folder import Folder
+from ragline.pipeline.sources.rules import parser_for
+from ragline.schemas.config import Config, SourceSettings
+from ragline.schemas.document import ChunkedDocument, Document
+from ragline.schemas.errors import RaglineError, Skipped
+from ragline.schemas.reports import Inspection
+from ragline.schemas.settings import Parser
+
+
+def inspect_file(config: Config, file: Path) -> Inspection:
+    """Raises DocumentError or Skipped where a sync would fail or skip the file."""
+    if not file.is_file():
+        raise RaglineError(f"{file} {'is not a file' if file.exists() else 'does not exist'}.")
+    real = file.resolve()
+    parser: Parser = "auto"
+    for source in config.sources.values():
+        if real.is_relative_to(source.url):
+            parser = parser_for(source, real.relative_to(source.url).as_posix())
+    folder = Folder(SourceSettings(url=str(real.parent)), own=[])
+    data = read_file(folder, real.name, real.stat().st_size, config.parsing, parser)
+    if data is None:
+        raise Skipped("unsupported type")
+    [document] = parse_all([File(data, suffix_of(real.name), parser)], config.parsing)
+    if not isinstance(document, Document):
+        raise document
+    [cut] = chunk_all([document], make_recipe(config))
+    if not isinstance(cut, ChunkedDocument):
+        raise cut
+    return Inspection(
+        **document.model_dump(exclude={"blocks", "title"}),
+        title=document.title or file.stem,
+        markdown=document.markdown,
+        chunks=cut.chunks.children,
+        parents=cut.chunks.parents,
+    )

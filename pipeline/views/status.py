@@ -1,0 +1,96 @@
+"""What the ledger says, for people."""
+
+from unicodedata import normalize
+
+from ragline.pipeline.converge.generations import rebuild_due, standing
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import documents, jobs, placements, records, runs
+from ragline.pipeline.plan.recorded_sources import is_dropped, known_sources
+from ragline.schemas.access import normal_name
+from ragline.schemas.config import Config
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.ledger import PURGED, document_id
+from ragline.schemas.reports import GenerationStatus, History, SourceStatus, Status
+
+
+def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures: int | None = None) -> Status:
+    """`config` may be newer than the one that the base was opened with."""
+    known = known_sources(kb, config)
+    with kb.ledger.begin() as db:
+        kept = records.kept_generations(db)
+    serving = next((it for it in kept if it.state == "live"), None)
+    standings = [standing(kb, it, serving) for it in kept]
+    with kb.ledger.begin() as db:
+        counts, failures = documents.count_by_source(db), documents.failures(db, most_failures)
+        generations = []
+        for generation, (progress, reason) in zip(kept, standings, strict=True):
+            held, points, unfinished = placements.totals(db, generation.id)
+            generations.append(
+                GenerationStatus(
+                    id=generation.id,
+                    state=generation.state,
+                    embedding_model=generation.recipe.embedding.model,
+                    embedding_version=generation.recipe.embedding.id,
+                    location=kb.store(generation).location,
+                    documents=held,
+                    chunks=points,
+                    unfinished=unfinished,
+                    created_at=generation.created_at,
+                    progress=progress,
+                    reason=reason,
+                )
+            )
+        live = next((generation for generation in generations if generation.state == "live"), None)
+        return Status(
+            documents=sum(counts.values()),
+            chunks=live.chunks if live else 0,
+            failed=sum(documents.count_by_source(db, "failed").values()),
+            acknowledged=documents.count_acknowledged(db),
+            held_access=documents.count_held(db),
+            skipped=sum(documents.count_by_source(db, "skipped").values()),
+            queued=jobs.depth(db),
+            dead_letters=jobs.dead_letters(db),
+            rebuild_due=rebuild_due(config, records.live_generation(db)),
+            live=live,
+            generations=generations,
+            sources=[
+                SourceStatus(
+                    name=name,
+                    url=source.settings.url,
+                    origin="dropped from the config"
+                    if is_dropped(config, source)
+                    else ("config" if source.configured else "command line"),
+                    documents=counts.get(name, 0),
+                )
+                for name, source in known.items()
+            ],
+            failures=failures,
+            warnings=[it for listed, _ in runs.last_listings(db, known).values() for it in listed.warnings],
+            runs=list(runs.newest(db, most_runs)),
+        )
+
+
+def history(kb: KnowledgeBase, source: str, path: str) -> History:
+    source = normal_name(source)
+    with kb.ledger.begin() as db:
+        row = next(iter(documents.spelt_like(db, source, path)), None)
+        # Of a purged source, only the audit trail is left.
+        forms = {normalize(form, path.removeprefix("./")) for form in ("NFC", "NFD")}
+        ids = [row.id] if row else [document_id(source, it) for it in forms]
+        trail = [entry for id in ids for entry in documents.audit_trail(db, id)]
+        if row and (live := records.live_generation(db)):
+            row = placements.by_document(db, live.id, [row.id])[row.id].shown_on(row)
+    if not row and not trail:
+        raise RaglineError(
+            f"The ledger has no document {path} in {source}. PATH is relative to the source; "
+            "`ragline status` lists the sources."
+        )
+    versions = {entry.version: entry for entry in reversed(trail) if entry.action in ("added", "updated")}
+    return History(
+        source=source,
+        path=path,
+        state=row.state if row else PURGED,
+        version=row.version if row else 0,
+        versions=[versions[number] for number in sorted(versions)],
+        audit=trail,
+    )

@@ -1,0 +1,178 @@
+"""Bearer tokens: our own, under a shared key, and an identity provider's, under its published ones."""
+
+import logging
+import os
+import secrets
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import jwt
+from pydantic import TypeAdapter, ValidationError
+
+from ragline.schemas.access import Name, Reader
+from ragline.schemas.config import Project, ServerSettings
+from ragline.schemas.errors import RaglineError, TransientError
+
+SCOPES = frozenset({"search", "write", "metrics", "admin"})
+_ISSUER = "ragline"
+_OURS = "HS256"
+_PROVIDERS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+_CLOCK_SKEW_SECONDS = 60  # How far a provider's clock may be ahead of ours.
+_HEADERS = {"User-Agent": "Ragline"}  # Cloudflare blocks urllib's own.
+_NAMES = TypeAdapter(tuple[Name, ...])
+_log = logging.getLogger("ragline")
+
+
+class BadToken(Exception):
+    """The message says why, and quotes nothing of the token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    scopes: frozenset[str]
+    reader: Reader
+    all_tenants: bool = False  # In the console.
+    expires: float = field(default=0, compare=False)
+
+
+def signing_key(project: Project) -> bytes:
+    if project.config.server.token_key:
+        return project.config.server.token_key.get_secret_value().encode()
+    file = project.state / "token.key"
+    if not file.exists():
+        from ragline.pipeline.knowledge_base import KnowledgeBase
+
+        with KnowledgeBase(project, create=True), tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
+            draft.write(secrets.token_urlsafe(48))
+            draft.flush()
+            os.fsync(draft.fileno())
+            with suppress(FileExistsError):  # Another process was first, and its key holds.
+                os.link(draft.name, file)
+    if len(key := file.read_text(errors="replace").strip()) < 32:
+        raise RaglineError(f"{file} is too short for a key. Remove it, and make the tokens again.")
+    return key.encode()
+
+
+def issue(project: Project, scope: str, reader: Reader, seconds: int, all_tenants: bool = False) -> str:
+    claims = {"iss": _ISSUER, "aud": project.config.server.audience, "exp": int(time.time()) + seconds}
+    granted = {"scope": scope} | reader.model_dump() | ({"all_tenants": True} if all_tenants else {})
+    return jwt.encode(claims | granted, signing_key(project), _OURS)
+
+
+class Verifier:
+    def __init__(self, project: Project) -> None:
+        self._settings = project.config.server
+        self._key = signing_key(project)
+        url = self._settings.jwks_url
+        self._provider = jwt.PyJWKClient(url, lifespan=300, timeout=5, headers=_HEADERS) if url else None
+        self._reported_missing: set[str] = set()
+
+    def may_block(self, token: str) -> bool:
+        """Whether `verify` may have to ask the provider."""
+        with suppress(jwt.PyJWTError):
+            return bool(self._provider) and jwt.get_unverified_header(token).get("alg") != _OURS
+        return False
+
+    def verify(self, token: str) -> Grant:
+        """Each kind of key has its own algorithms, so a token's header cannot choose a weaker check."""
+        try:
+            if self._provider and self.may_block(token):
+                key = _provider_key(self._provider, token)
+                return self._provider_grant(self._decode(token, key, _PROVIDERS, self._settings.issuer))
+            return _own_grant(self._decode(token, self._key, [_OURS], _ISSUER))
+        except jwt.ExpiredSignatureError:
+            raise BadToken("The token has expired.") from None
+        except jwt.PyJWTError as error:
+            raise BadToken(f"The token is not valid ({type(error).__name__}).") from None
+        except ValidationError:
+            raise BadToken("The token's tenant or principals are not names.") from None
+
+    def _decode(
+        self, token: str, key: jwt.PyJWK | bytes, algorithms: list[str], issuer: str | None
+    ) -> dict[str, Any]:
+        claims = jwt.decode(
+            token,
+            key,
+            algorithms,
+            audience=self._settings.audience,
+            issuer=issuer,
+            leeway=_CLOCK_SKEW_SECONDS,
+            options={"require": ["exp", "aud", "iss"], "verify_iat": False},
+        )
+        if float(claims["exp"]) <= time.time():  # The leeway is for `nbf`, but PyJWT gives it to `exp` too.
+            raise jwt.ExpiredSignatureError
+        return claims
+
+    def _provider_grant(self, claims: dict[str, Any]) -> Grant:
+        settings = self._settings
+        scopes = _scopes(_claim(claims, settings.scope_claim or "scope"), settings.scope_prefix)
+        if not settings.scope_claim:  # Some providers put into `scope` whatever the client asks for.
+            scopes &= {"search"}
+        if (tenant := _claim(claims, settings.tenant_claim, settings.default_tenant)) is None:
+            raise BadToken("The token names no tenant. Set server.tenant_claim or server.default_tenant.")
+        principals = tuple(
+            prefix + name
+            for claim, prefix in _principal_prefixes(settings).items()
+            for name in self._principals(claims, claim)
+        )
+        return Grant(scopes, Reader(tenant=tenant, principals=principals), expires=float(claims["exp"]))
+
+    def _principals(self, claims: dict[str, Any], claim: str) -> tuple[str, ...]:
+        if (value := _claim(claims, claim)) is not None:
+            return _names(value)
+        # These are Entra ID's two ways to say that a user has too many groups for a token.
+        if _claim(claims, f"_claim_names.{claim}") or (claim == "groups" and claims.get("hasgroups")):
+            raise BadToken(
+                f"The identity provider left the claim {claim} out of the token, as it does for a user with "
+                "too many groups. Have it send only the groups that are assigned to this application."
+            )
+        if claim not in self._reported_missing:  # It is no error: a user may have no groups.
+            self._reported_missing.add(claim)
+            _log.warning("A token has no claim %s. If no token has it, check server.principals_claim.", claim)
+        return ()
+
+
+def _provider_key(provider: jwt.PyJWKClient, token: str) -> jwt.PyJWK:
+    try:
+        return provider.get_signing_key_from_jwt(token)
+    except (jwt.PyJWKClientConnectionError, jwt.PyJWKSetError, OSError, ValueError):
+        raise TransientError("Cannot get the identity provider's keys from server.jwks_url.") from None
+
+
+def _own_grant(claims: dict[str, Any]) -> Grant:
+    reader = Reader(tenant=claims.get("tenant", ""), principals=_names(claims.get("principals", ())))
+    return Grant(
+        _scopes(claims.get("scope")), reader, claims.get("all_tenants") is True, float(claims["exp"])
+    )
+
+
+def _claim(claims: dict[str, Any], name: str, default: Any = None) -> Any:
+    """Finds a claim by its name, or by a path such as `realm_access.roles`. Names may have dots too."""
+    if name in claims:
+        return claims[name]
+    for key, inner in claims.items():
+        leads_there = isinstance(inner, dict) and name.startswith(f"{key}.")
+        if leads_there and (value := _claim(inner, name.removeprefix(f"{key}."))) is not None:
+            return value
+    return default
+
+
+def _scopes(given: object, prefix: str = "") -> frozenset[str]:
+    words = given.split() if isinstance(given, str) else given if isinstance(given, list) else []
+    scopes = frozenset(scope for scope in SCOPES if prefix + scope in words)
+    return SCOPES if "admin" in scopes else scopes
+
+
+def _names(given: object) -> tuple[str, ...]:
+    return _NAMES.validate_python([given] if isinstance(given, str) else given)
+
+
+def _principal_prefixes(settings: ServerSettings) -> dict[str, str]:
+    """Maps each claim that has principals to the prefix that they get."""
+    named = settings.principals_claim
+    return (
+        named if isinstance(named, dict) else dict.fromkeys([named] if isinstance(named, str) else named, "")
+    )

@@ -1,0 +1,71 @@
+"""Turns a template and its values into a response. Every value is escaped."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import humanize
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from starlette.responses import HTMLResponse
+
+from ragline.http.console.visit import Visit
+from ragline.schemas.ledger import document_id, position_of
+from ragline.text import visible
+
+FOLDER = Path(__file__).parent
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
+    "frame-ancestors 'none'; base-uri 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def page(name: str, visit: Visit | None, status_code: int = 200, **values: object) -> HTMLResponse:
+    html = _templates.get_template(f"{name}.html").render(visit=visit, **values)
+    return HTMLResponse(html, status_code, _HEADERS)
+
+
+def link(path: str, /, **query: object) -> str:
+    given = urlencode({key: it for key, it in query.items() if it})
+    return f"/console{path}{'?' * bool(given)}{given}"
+
+
+def _moment(at: datetime | float) -> datetime:
+    return at if isinstance(at, datetime) else datetime.fromtimestamp(at, UTC)
+
+
+def _counts(summary: Mapping[str, Any]) -> str:
+    """What a run did, in a few words."""
+    groups = [(key, it) if isinstance(it, dict) else ("", {key: it}) for key, it in summary.items()]
+    counts = [
+        f"{count:,} {'chunks ' * (group == 'chunks')}{name.replace('_', ' ')}"
+        for group, counts in groups
+        for name, count in counts.items()
+        if type(count) is int and count and name not in ("generation", "previous", "tokens_embedded")
+    ]
+    swap = (
+        [f"generation {summary['generation']}{' live' * summary['swapped']}"] if "swapped" in summary else []
+    )
+    return ", ".join(swap + counts)
+
+
+_templates = Environment(
+    loader=FileSystemLoader(FOLDER / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: visible(value) if type(value) is str else value,
+)
+_templates.globals |= {"link": link, "document_id": document_id, "position_of": position_of}
+_templates.filters |= {
+    "number": "{:,}".format,
+    "moment": _moment,
+    "ago": lambda at: humanize.naturaltime(datetime.now(UTC) - _moment(at)),
+    "counts": _counts,
+}

@@ -1,0 +1,108 @@
+"""Decides whether a sender may ask for an update, by the recorded rules."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+
+from starlette.exceptions import HTTPException
+
+from ragline.http.messages import JobStatus
+from ragline.http.webhooks import BadSignature, read_webhook
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import jobs, records
+from ragline.pipeline.plan.scope import files_named
+from ragline.pipeline.queue.intake import Event, accept_push
+from ragline.pipeline.sources.rules import tenants_of
+from ragline.schemas.access import Sidecar, normal_name
+from ragline.schemas.base import digest
+from ragline.schemas.config import Config
+from ragline.schemas.jobs import Accepted, UpdateRequest
+from ragline.schemas.ledger import Source
+from ragline.schemas.urls import source_type
+
+_NOBODY = ""  # The tenant of a job that spans several. No token names it.
+
+
+def event(tenant: str, request: UpdateRequest, key: str | None, recorded: Mapping[str, Source]) -> Event:
+    source = _writable(recorded, tenant, request.source, _as_folders(request.paths))
+    request = request.model_copy(update={"source": source.name})
+    return Event(request, tenant, key and digest(tenant, key, request))
+
+
+def push(
+    kb: KnowledgeBase,
+    tenant: str,
+    name: str,
+    path: str,
+    data: bytes | None,
+    sidecar: Sidecar,
+    version: int | None,
+    key: str | None,
+) -> Accepted:
+    source = _writable(recorded_sources(kb), tenant, name, [path])
+    if source_type(source.settings.url) != "push":
+        raise HTTPException(409, f'{name} takes no pushes, as its url is not "push:". Use /v1/events.')
+    content = None if data is None else hashlib.sha256(data).hexdigest()
+    delivery = key and digest(tenant, key, source.name, path, content, sidecar, version)
+    return accept_push(kb, source, path, data, sidecar, version, delivery)
+
+
+def secret_of(config: Config, name: str) -> str:
+    configured = config.sources.get(normal_name(name))
+    if not (configured and configured.secret):
+        raise HTTPException(404, f"There is no source named {name} that has a secret.")
+    return configured.secret.get_secret_value()
+
+
+def webhook(
+    name: str, secret: str, headers: Mapping[str, str], body: bytes, recorded: Mapping[str, Source]
+) -> Event | None:
+    if not (source := recorded.get(normal_name(name))):
+        raise HTTPException(404, f"There is no source named {name}.")
+    try:
+        delivery = read_webhook(source.settings, secret, headers, body)
+    except BadSignature as error:
+        raise HTTPException(401, str(error) or "The signature is wrong or stale.") from None
+    except ValueError as error:
+        raise HTTPException(400, str(error)) from None
+    if not delivery:
+        return None
+    request = UpdateRequest(source=source.name, paths=delivery.paths)
+    tenants = tenants_of(source.settings, _as_folders(request.paths))
+    tenant = tenants.pop() if len(tenants) == 1 else _NOBODY
+    return Event(request, tenant, digest(delivery.id, request) if delivery.id else None)
+
+
+def job(kb: KnowledgeBase, tenant: str, id: str) -> JobStatus:
+    with kb.ledger.begin() as db:
+        found = jobs.find(db, id) if id.isalnum() else None
+    if not found or found.tenant != tenant:
+        raise HTTPException(404, "There is no such job.")
+    # An error or an outcome may name a file below a folder of the event, and that may be another tenant's.
+    source = recorded_sources(kb).get(found.source) if found.error or found.outcomes else None
+    alone = source and tenants_of(source.settings) == {tenant}
+    return JobStatus(
+        id=found.id,
+        state=found.state,
+        attempts=found.attempts,
+        error=found.error if alone else None,
+        outcomes={path: it for path, it in found.outcomes.items() if alone or path in found.paths},
+    )
+
+
+def recorded_sources(kb: KnowledgeBase) -> dict[str, Source]:
+    with kb.ledger.begin() as db:
+        return records.sources(db)
+
+
+def _writable(recorded: Mapping[str, Source], tenant: str, name: str, paths: Collection[str]) -> Source:
+    source = recorded.get(normal_name(name))
+    if not source or tenant not in tenants_of(source.settings):
+        raise HTTPException(404, f"There is no source named {name}.")
+    if tenants_of(source.settings, paths) != {tenant}:
+        raise HTTPException(403, f"Tenants share {name}. Name only paths of the tenant {tenant}.")
+    return source
+
+
+def _as_folders(paths: Collection[str]) -> list[str]:
+    """An event may name a folder, which `acme/**` matches only with a slash. A file's rules match both."""
+    return [f"{path}/" for path in files_named(paths)]

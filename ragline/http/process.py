@@ -1,0 +1,124 @@
+"""The server's life: listen, warm up, work, stop."""
+
+import logging
+import signal
+import socket
+import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+
+import uvicorn
+
+from ragline.flows.launch import perform
+from ragline.http import connections, logs, metrics
+from ragline.http.app import create_app
+from ragline.http.auth import Verifier
+from ragline.http.console.sessions import Sessions
+from ragline.pipeline.converge.generations import ensure_live
+from ragline.pipeline.embed import embedder
+from ragline.pipeline.executor import STAGE_TIMERS, Progress
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.operations.dispatch import WARM
+from ragline.pipeline.parse import sandbox
+from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.queue.worker import Worker
+from ragline.pipeline.run import Run
+from ragline.pipeline.search import search
+from ragline.schemas.access import Reader
+from ragline.schemas.config import Project
+from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
+from ragline.schemas.jobs import Job, UpdateRequest
+from ragline.schemas.reports import SyncReport
+from ragline.schemas.search import SearchRequest
+
+_PATIENCE = 2  # For requests, then for each lane: within the 10 s that a container is given to stop.
+_log = logging.getLogger("ragline")
+
+
+def serve(project: Project, host: str, port: int) -> None:
+    """Returns after SIGTERM or Ctrl-C, which uvicorn raises again once its requests are answered."""
+    logs.as_json()
+    sys.setswitchinterval(0.0005)  # Else each I/O call of a request waits 5 ms for a busy worker.
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        kb = stack.enter_context(KnowledgeBase(project, create=True))
+        kb.check_owner()
+        stack.callback(sandbox.close)
+        for name in recorded_sources.record_if_new(Run(kb)):
+            _log.warning("%s: the ledger has newer rules than this config, and those hold.", name)
+        worker = Worker(kb, partial(_update, kb))
+        sessions = Sessions(Verifier(project))
+        app = create_app(kb, worker, sessions)
+        _warm(kb)
+        STAGE_TIMERS.append(metrics.time_stage)
+        worker.start()
+        stack.callback(_stop, worker)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _log.info("Listening on %s", url, extra={"url": url})
+        _offer_console(url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"), sessions)
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            timeout_graceful_shutdown=_PATIENCE,
+        )
+        connections.Server(config, listener).run()
+    _log.info("Stopped.")
+
+
+def _offer_console(url: str, sessions: Sessions) -> None:
+    """The link is a credential, so it goes to a person's terminal and never into a log."""
+    if terminal := next((it for it in (sys.stdout, sys.stderr) if it.isatty()), None):
+        link = f"{url}/console/sign-in?code={sessions.new_code()}"
+        print(f"The console, by a link that works once: {link}", file=terminal, flush=True)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not host.strip():  # An unset variable must not open every interface.
+        raise RaglineError("--host is empty. To listen on every interface: --host 0.0.0.0")
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise RaglineError(
+            f"Cannot listen on {host}:{port}: {cause}. Try another --port or --host."
+        ) from None
+    # asyncio sets this only on sockets that it made. Without it, an answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _warm(kb: KnowledgeBase) -> None:
+    sandbox.parse_isolated([(b"# Warm\n\nThe parser is ready.", ".md", "auto")], kb.config.parsing)
+    try:
+        embedder.count_tokens(ensure_live(kb).recipe.embedding, ["warm"])
+        search(kb, SearchRequest(query="warm"), Reader())
+    except (TransientError, CollectionLost) as error:  # Events can be queued meanwhile.
+        _log.warning("%s", error)
+
+
+def _update(kb: KnowledgeBase, request: UpdateRequest, claimed: Sequence[Job]) -> SyncReport:
+    WARM.set(kb)
+    logs.CONTEXT.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [it.id for it in claimed]})
+    with metrics.UPDATE_FAILURES.count_exceptions():
+        report = perform(kb.project, request, Progress(), prefect=False)
+    assert isinstance(report, SyncReport)
+    _log.info("Updated.", extra={"documents": report.documents.model_dump(), "seconds": report.seconds})
+    return report
+
+
+def _stop(worker: Worker) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
+    try:
+        worker.stop(_PATIENCE)
+    except RaglineError as error:  # The leases run out instead.
+        _log.warning("%s", error)

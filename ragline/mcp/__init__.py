@@ -1,1 +1,0 @@
-"""The MCP server: search and reading, as tools for an agent."""
