@@ -18,6 +18,7 @@ from ragline.flows.markdown import as_markdown, summary
 from ragline.flows.tasks import PrefectExecutor
 from ragline.pipeline.config import load_project
 from ragline.pipeline.executor import Progress
+from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.operations.dispatch import Request, execute, uses_dask
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.jobs import UpdateRequest
@@ -54,7 +55,8 @@ def run_operation(config: str | None, state: str, request: Request) -> State[Any
         project = load_project(Path(config) if config else None).model_copy(update={"state": Path(state)})
         with DaskExecutor(project.config) if uses_dask(project, request) else PrefectExecutor() as executor:
             url = None if TEMPORARY.get() else public_url(flow_run.ui_url)
-            report = execute(project, request, executor, PROGRESS.get(Progress()), url)
+            with KnowledgeBase(project, create=not getattr(request, "dry_run", False)) as kb:
+                report = execute(kb, request, executor, PROGRESS.get(Progress()), url)
     except (RaglineError, OSError) as error:
         # Prefect pickles an exception that a flow raises to disk, whatever `persist_result` says.
         get_run_logger().error("%s", error)

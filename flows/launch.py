@@ -10,6 +10,7 @@ from typing import Any
 
 from ragline.flows.local_server import LocalServer
 from ragline.pipeline.executor import Executor, Progress
+from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.operations.dispatch import Report, Request, execute, uses_dask
 from ragline.pipeline.plan.recorded_sources import refuse_secrets
 from ragline.schemas.config import Project
@@ -119,6 +120,7 @@ def anchored(request: Request) -> Request:
 def perform(project: Project, request: Request, progress: Progress, prefect: bool) -> Report:
     api = configured_api(prefect)
     if not api and not prefect and not uses_dask(project, request):
-        return execute(project, request, Executor(), progress)
+        with KnowledgeBase(project, create=not getattr(request, "dry_run", False)) as kb:
+            return execute(kb, request, Executor(), progress)
 
     return launch(project, request, progress, api)

@@ -48,6 +48,7 @@ class PrefectExecutor(Executor):
     """A context manager, for use inside a flow."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._mutex = threading.Lock()
         self._batches: Counter[str] = Counter()
         self._started: set[UUID] = set()

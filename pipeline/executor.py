@@ -1,4 +1,4 @@
-"""How an operation's stages are run and watched. The stages themselves know nothing of this."""
+"""Runs and watches an operation's stages, which know nothing of where they run."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,14 +9,15 @@ from ragline.pipeline.system import machine
 P = ParamSpec("P")
 T = TypeVar("T")
 
-STAGE_TIMERS: list[Callable[[str, float], None]] = []  # Each hears a stage's name and its seconds.
-
 
 class Executor:
-    """Calls each stage directly. It may be used from several threads, each with its caller's context."""
+    """Calls each stage in this process. Threads may share it. flows/ has one that uses Prefect's tasks."""
+
+    def __init__(self, timer: Callable[[str, float], None] = lambda stage, seconds: None) -> None:
+        self._timer = timer
 
     def cores(self) -> list[int]:
-        """The cores of each process that parses, chunks and embeds. They decide how much is under way."""
+        """Counts the cores of each process that runs stages. They decide how many batches are under way."""
         return [machine.cores()]
 
     def run(
@@ -27,15 +28,14 @@ class Executor:
         try:
             return work(*args, **kwargs)
         finally:
-            for timer in STAGE_TIMERS:
-                timer(stage, time.perf_counter() - started)
+            self._timer(stage, time.perf_counter() - started)
 
 
 class Progress:
-    """Hears how far a run has come. Work is measured in the documents' bytes."""
+    """Is told how far a run has come. `size` counts the documents' bytes."""
 
     def expect(self, documents: int, size: int) -> None:
         """More work has been found."""
 
     def advance(self, documents: int, size: float, chunks: int) -> None:
-        """Some of it is done."""
+        """Some of the work is done."""

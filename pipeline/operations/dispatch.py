@@ -1,9 +1,8 @@
-"""The operations, and the one way to run them, with Prefect or without. Does not import Prefect."""
+"""The table of operations, and the one function that runs any of them and records the run."""
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from typing import Any
 
 from pydantic import JsonValue
@@ -32,9 +31,7 @@ from ragline.schemas.upkeep import (
     RollbackRequest,
 )
 
-__all__ = ["WARM", "Report", "Request", "execute", "uses_dask"]
-
-WARM: ContextVar[KnowledgeBase] = ContextVar("warm")  # A server's own, with its shard open.
+__all__ = ["Report", "Request", "execute", "uses_dask"]
 
 _OPERATIONS: dict[type[Request], Callable[[Run, Any], Report]] = {
     SyncRequest: sync,
@@ -55,54 +52,51 @@ def uses_dask(project: Project, request: Request) -> bool:
 
 
 def execute(
-    project: Project, request: Request, executor: Executor, progress: Progress, url: str | None = None
+    kb: KnowledgeBase, request: Request, executor: Executor, progress: Progress, url: str | None = None
 ) -> Report:
-    """Enters the run in the ledger however it ends. `url` is its page in Prefect."""
-    operation, dry_run, started = _OPERATIONS[type(request)], getattr(request, "dry_run", False), time.time()
-    outcome, summary, entry = "stopped", dict[str, JsonValue](), None
+    """Runs the request's operation, and records the run however it ends. `url` is its page in Prefect."""
+    operation, started = _OPERATIONS[type(request)], time.time()
+    outcome, summary, run_id = "stopped", dict[str, JsonValue](), None
     facts: dict[str, JsonValue] = {"url": url} if url else {}  # These are kept whatever the outcome.
 
-    def enter(outcome: str) -> int | None:
-        if not dry_run:
+    def save(outcome: str) -> int | None:
+        if not getattr(request, "dry_run", False):
             # After Ctrl-C, ending at once matters more than the record.
             with suppress(RaglineError), kb.ledger.begin(0.5 if outcome == "stopped" else None) as db:
-                return runs.save(db, entry, operation.__name__, started, outcome, summary | facts)
+                return runs.save(db, run_id, operation.__name__, started, outcome, summary | facts)
         return None
 
     def note(**more: JsonValue) -> None:
-        nonlocal entry
+        nonlocal run_id
         facts.update(more)
-        entry = enter(runs.UNFINISHED) or entry
+        run_id = save(runs.UNFINISHED) or run_id
 
-    warm = WARM.get(None)
-    with nullcontext(warm) if warm else KnowledgeBase(project, create=not dry_run) as kb:
-        try:
-            if isinstance(request, SyncRequest | ReconcileRequest):
-                facts["sources"] = _sources_of(kb, request)
-            if not isinstance(request, UpdateRequest):  # Whose job is the sign that it was begun.
-                note()
-            if not isinstance(request, ReconcileRequest):  # It may adopt the index, so it checks later.
-                kb.check_owner()
-            restore_rules = isinstance(request, RulesRequest) and request.restore_rules
-            report = operation(Run(kb, executor, progress, restore_rules, note=note), request)
-            report.seconds = round(time.time() - started, 3)
-            outcome, summary = "needs a person" if report.needs_a_person else "done", report.summary()
-            return report
-        except Exception as error:
-            outcome, summary = "failed", {"error": str(error)}
-            raise
-        finally:
-            enter(outcome)
+    try:
+        if isinstance(request, SyncRequest | ReconcileRequest):
+            facts["sources"] = _sources_of(kb, request)
+        if not isinstance(request, UpdateRequest):  # The queue already shows that an update has begun.
+            note()
+        if not isinstance(request, ReconcileRequest):  # Reconcile may adopt the index, so it checks later.
+            kb.check_owner()
+        restore_rules = isinstance(request, RulesRequest) and request.restore_rules
+        report = operation(Run(kb, executor, progress, restore_rules, note=note), request)
+        report.seconds = round(time.time() - started, 3)
+        outcome, summary = "needs a person" if report.needs_a_person else "done", report.summary()
+        return report
+    except Exception as error:
+        outcome, summary = "failed", {"error": str(error)}
+        raise
+    finally:
+        save(outcome)
 
 
 def _sources_of(kb: KnowledgeBase, request: SyncRequest | ReconcileRequest) -> list[JsonValue]:
-    """The sources that this run is to list, which are not fresh if it fails or is killed."""
+    """Names the sources that the run will list. They count as stale if it fails or is killed."""
     request = request if isinstance(request, SyncRequest) else SyncRequest()
     try:
-        return [
-            it.name for it in recorded_sources.choose(kb.config, recorded_sources.known_sources(kb), request)
-        ]
+        chosen = recorded_sources.choose(kb.config, recorded_sources.known_sources(kb), request)
     except TransientError:
         raise
     except RaglineError:  # The operation reports it, or repairs it if the ledger is damaged.
         return []
+    return [source.name for source in chosen]

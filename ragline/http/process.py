@@ -11,16 +11,15 @@ from functools import partial
 
 import uvicorn
 
-from ragline.flows.launch import perform
 from ragline.http import connections, logs, metrics
 from ragline.http.app import create_app
 from ragline.http.auth import Verifier
 from ragline.http.console.sessions import Sessions
 from ragline.pipeline.converge.generations import ensure_live
 from ragline.pipeline.embed import embedder
-from ragline.pipeline.executor import STAGE_TIMERS, Progress
+from ragline.pipeline.executor import Executor, Progress
 from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.operations.dispatch import WARM
+from ragline.pipeline.operations.dispatch import execute
 from ragline.pipeline.parse import sandbox
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.queue.worker import Worker
@@ -52,7 +51,6 @@ def serve(project: Project, host: str, port: int) -> None:
         sessions = Sessions(Verifier(project))
         app = create_app(kb, worker, sessions)
         _warm(kb)
-        STAGE_TIMERS.append(metrics.time_stage)
         worker.start()
         stack.callback(_stop, worker)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -106,10 +104,9 @@ def _warm(kb: KnowledgeBase) -> None:
 
 
 def _update(kb: KnowledgeBase, request: UpdateRequest, claimed: Sequence[Job]) -> SyncReport:
-    WARM.set(kb)
     logs.CONTEXT.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [it.id for it in claimed]})
     with metrics.UPDATE_FAILURES.count_exceptions():
-        report = perform(kb.project, request, Progress(), prefect=False)
+        report = execute(kb, request, Executor(metrics.time_stage), Progress())
     assert isinstance(report, SyncReport)
     _log.info("Updated.", extra={"documents": report.documents.model_dump(), "seconds": report.seconds})
     return report
