@@ -7,6 +7,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -18,6 +19,19 @@ from ragline.schemas.ledger import Placement
 
 CHUNKS_PREFIX = "cut-"  # Starts the key of every cut.
 M = TypeVar("M", bound=BaseModel)
+
+
+def lineage(key: str) -> list[str]:
+    """The keys of all that an entry was made from, and its own: "P/E" gives ["P", "P/E"].
+
+    A stage stores its result under the key of its input, a slash, and a name without a slash.
+    """
+    return list(accumulate(key.split("/"), "{}/{}".format))
+
+
+def plain_parse(key: str) -> str:
+    """The first key of the lineage: what the parser gave, before any later stage."""
+    return key.partition("/")[0]
 
 
 def text_hash(text: str) -> str:
@@ -56,8 +70,14 @@ def stored(db: Connection, keys: Sequence[str]) -> set[str]:
 
 
 def hold(db: Connection, placed: Iterable[Placement]) -> None:
+    """Records that these documents use their chunks, and the whole lineage of their parse, as of now."""
     now = time.time()
-    pairs = {(it.document_id, key) for it in placed for key in (it.parse_key, it.chunks_key) if key}
+    pairs = {
+        (placement.document_id, key)
+        for placement in placed
+        for last in filter(None, (placement.parse_key, placement.chunks_key))
+        for key in lineage(last)
+    }
     upsert(db, holdings, [{"document_id": id, "key": key, "at": now} for id, key in pairs])
 
 

@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from ragline.pipeline.ledger import placements, records
+from ragline.pipeline.ledger import cache, placements, records
 from ragline.pipeline.ledger.engine.database import batched, upsert
 from ragline.pipeline.ledger.tables import audit, documents, former_texts
 from ragline.schemas.access import Hold, Labels, OwnList
@@ -31,15 +31,14 @@ class Known(NamedTuple):
     failed: bool
     needed_ocr: bool
     created_at: float
+    parse_key: str
 
 
 def known(db: Connection, source: str, paths: Collection[str] = ()) -> dict[str, Known]:
     """Of these paths, or of all."""
     c = documents.c
-    query = select(
-        c.path, c.revision, c.listing_key, LIVE, c.state == "failed", c.ocr.is_not(None), c.created_at
-    )
-    query = query.where(c.state != "deleted")
+    columns = (c.revision, c.listing_key, LIVE, c.state == "failed", c.ocr.is_not(None), c.created_at)
+    query = select(c.path, *columns, c.parse_key).where(c.state != "deleted")
     ids = [document_id(source, path) for path in paths]
     queries = [query.where(c.id.in_(some)) for some in batched(ids)] or [query.where(c.source == source)]
     return {row[0]: Known._make(row[1:]) for it in queries for row in db.execute(it)}
@@ -115,11 +114,11 @@ def commit(db: Connection, changes: Sequence[tuple[DocumentRow, DocumentRow]]) -
     rows = [replace(after, revision=before.revision + 1) for before, after in changes]
     upsert(db, documents, [_values(row) for row in rows])
     ended = [
-        _values(before) | {"ended_at": now}
+        _values(before) | {"parse_key": cache.plain_parse(before.parse_key), "ended_at": now}
         for before, after in changes
         if before.labels
         and after.reason != PURGED
-        and (not after.labels or after.parse_key != before.parse_key)
+        and (not after.labels or cache.plain_parse(after.parse_key) != cache.plain_parse(before.parse_key))
     ]
     upsert(db, former_texts, [{it.name: values[it.name] for it in former_texts.c} for values in ended])
     entries = [

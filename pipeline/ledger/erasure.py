@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import Connection, select, union
+from sqlalchemy import Connection, Select, select, union
 
 from ragline.pipeline.ledger import cache, records
 from ragline.pipeline.ledger.engine.database import Ledger, batched, upsert
@@ -22,7 +22,7 @@ from ragline.schemas.document import ChunkedDocument
 from ragline.schemas.ledger import PURGED
 
 _UNDER_WAY = 24 * 3600  # A newer vector that no cut names may be of a batch that is not written yet.
-_IN_USE = union(
+_NAMED = union(  # The keys that a searchable document or a placement names.
     select(documents.c.parse_key).where(documents.c.points_key.is_not(None)),
     *(select(key).where(key.is_not(None)) for key in (placements.c.parse_key, placements.c.chunks_key)),
 )
@@ -94,18 +94,26 @@ def forget_runs(db: Connection, before: float) -> None:
 
 
 def blobs_of(db: Connection, ids: Sequence[str]) -> list[str]:
-    """All that these documents ever used and no document uses now."""
-    query = select(holdings.c.key).where(holdings.c.key.not_in(_IN_USE))
-    return list(
-        {key for some in batched(ids) for key in db.scalars(query.where(holdings.c.document_id.in_(some)))}
-    )
+    """The cache entries that these documents ever used, and all made from those, unless one is in use now."""
+    query = select(holdings.c.key)
+    held = {key for some in batched(ids) for key in db.scalars(query.where(holdings.c.document_id.in_(some)))}
+    unused = _unused(db, select(blobs.c.key))
+    erased = held.intersection(unused)
+    return [key for key in unused if not erased.isdisjoint(cache.lineage(key))]
 
 
 def blobs_unused_since(db: Connection, moment: float) -> list[str]:
+    """The cache entries that are not in use, and that no document has used since that moment."""
     recent = select(holdings.c.key).where(holdings.c.at > moment)
-    return list(
-        db.scalars(select(blobs.c.key).where(blobs.c.key.not_in(_IN_USE), blobs.c.key.not_in(recent)))
-    )
+    return _unused(db, select(blobs.c.key).where(blobs.c.key.not_in(recent)))
+
+
+def _unused(db: Connection, keys: Select[str]) -> list[str]:
+    """Those of these entries that are not in use. An entry is in use while one that was made from it is."""
+    named = _NAMED.subquery().c[0]
+    derived = db.scalars(select(named).where(named.contains("/")))
+    inputs = {key for last in derived for key in cache.lineage(last)[:-1]}
+    return [key for key in db.scalars(keys.where(blobs.c.key.not_in(_NAMED))) if key not in inputs]
 
 
 def remove_blobs(db: Connection, keys: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from ragline.pipeline.ledger.cache import plain_parse
 from ragline.pipeline.ledger.engine.database import batched
 from ragline.pipeline.ledger.tables import audit, blobs, documents, former_texts
 from ragline.schemas.access import Hold, Labels, OwnList
@@ -46,9 +47,9 @@ def has_other_access(db: Connection, source: str, access: str) -> bool:
 def sketches(db: Connection, source: str) -> list[Sketched]:
     """The current texts are read first, so one that is replaced meanwhile is not missed."""
     return [
-        Sketched(*row, current=table is documents)
+        Sketched(id, plain_parse(parse_key), access, sketch, current=table is documents)
         for table in (documents, former_texts)
-        for row in db.execute(
+        for id, parse_key, access, sketch in db.execute(
             select(table.c.id, table.c.parse_key, table.c.access, table.c.sketch).where(
                 table.c.source == source, table.c.access.is_not(None), table.c.sketch.is_not(None)
             )
@@ -111,7 +112,7 @@ def _text(row: Sequence[Any]) -> Text:
     id, parse_key, path, labels, sidecar, own_list, hold, ended_at, gone = row
     return Text(
         id,
-        parse_key,
+        plain_parse(parse_key),
         path,
         Labels.model_validate_json(labels),
         sidecar,
