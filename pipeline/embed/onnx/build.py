@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from ragline.pipeline.embed.embedder import Embedder
 from ragline.pipeline.embed.onnx import cached, runtime
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.pipeline.embed.vectors import Vectors
+from ragline.pipeline.system import children
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.recipe import EmbeddingVersion
 
@@ -86,14 +86,9 @@ def _answers(embedder: Embedder, documents: list[str]) -> Vectors:
     return np.vstack([embedder.embed_documents(documents), *map(embedder.embed_query, check.QUERIES)])
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)  # The parent holds this pipe open and never writes to it.
-    os._exit(1)
-
-
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    children.follow_parent()
     version, folder = EmbeddingVersion.model_validate_json(sys.argv[1]), Path(sys.argv[2])
     try:
         (folder / cached.REPORT).write_text(json.dumps(prepare(version, folder)))

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import qdrant_edge as edge
 
 from ragline.pipeline.store.edge.shard_files import make_durable
 from ragline.pipeline.store.edge.upkeep import write_tally
+from ragline.pipeline.system import children
 from ragline.schemas.payload import DENSE
 
 # Where a filter leaves no more points than this in a segment, Qdrant compares them all.
@@ -44,13 +44,12 @@ def main() -> None:
         optimise(sys.argv[1], int(sys.argv[2]))
         return
 
-    def watch() -> None:
-        os.read(0, 1)
+    def stop_worker() -> None:
         with suppress(ProcessLookupError):
             os.kill(worker, signal.SIGKILL)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    children.follow_parent(stop_worker)
     os._exit(bool(os.waitpid(worker, 0)[1]))
 
 
