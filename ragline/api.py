@@ -1,0 +1,361 @@
+"""The Python API. The CLI, the server, MCP and the flows all call it.
+
+Each method imports the pipeline's modules when it runs, so that a call pays only for what it uses.
+"""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
+
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from ragline.handle import Handle
+from ragline.pipeline.config import explain, load_project
+from ragline.schemas.access import DEFAULT_TENANT, Reader, Sidecar
+from ragline.schemas.config import Project
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.jobs import Outcome, UpdateRequest
+from ragline.schemas.reports import Failure, History, Inspection, Report, Status, SyncReport, SyncRequest
+from ragline.schemas.search import Mode, Passage, PassageRequest, SearchRequest, SearchResult
+from ragline.schemas.upkeep import (
+    DiscardRequest,
+    ErasureReport,
+    GcRequest,
+    PromoteRequest,
+    PurgeRequest,
+    RebuildRequest,
+    ReconcileReport,
+    ReconcileRequest,
+    RollbackRequest,
+    SwapReport,
+)
+
+if TYPE_CHECKING:
+    from ragline.pipeline.executor import Executor, Progress
+    from ragline.pipeline.knowledge_base import KnowledgeBase
+    from ragline.pipeline.operations.dispatch import Request
+    from ragline.pipeline.views.health import Health
+    from ragline.schemas.evaluation import Evaluation
+
+M = TypeVar("M", bound=BaseModel)
+StrPath = str | os.PathLike[str]
+FilterValue = str | int | float | bool
+
+
+class BadArgument(RaglineError, ValueError):
+    """An argument has the wrong type or is out of range. Nothing was done."""
+
+
+def open(config: StrPath | None = None) -> "Ragline":
+    """Opens the knowledge base of a config file. Nothing is created until the first write.
+
+    The default is the CLI's: $RAGLINE_CONFIG, else ./ragline.toml, else the default settings.
+    """
+    return Ragline(load_project(None if config is None else Path(config)))
+
+
+class Ragline:
+    """A knowledge base. Threads may share it, and other processes may use the same state meanwhile.
+
+    A document that fails is listed in the operation's report. An operation that cannot run raises
+    RaglineError. `restore_rules` lets the config bring back rules that newer ones have replaced in the
+    ledger. Pass it only on a person's direct command, since a stale config could widen access.
+    """
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._handle = Handle()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Releases the ledger and the index. Calls under way in other threads finish first."""
+        self._handle.close()
+
+    @property
+    def kb(self) -> "KnowledgeBase":
+        """The internal knowledge base, for Ragline's own front doors. It creates the state if need be."""
+        with self._handle.use(self.project, create=True) as kb:
+            return kb
+
+    # Operations, which may change the index.
+
+    def run(
+        self,
+        request: "Request",
+        *,
+        executor: "Executor | None" = None,
+        progress: "Progress | None" = None,
+        url: str | None = None,
+    ) -> Report:
+        """Runs the operation that `request` describes. `url` is the run's page in Prefect, if it has one."""
+        from ragline.pipeline.executor import Executor, Progress
+        from ragline.pipeline.operations.dispatch import execute
+
+        with self._handle.use(self.project, create=not getattr(request, "dry_run", False)) as kb:
+            return execute(kb, request, executor or Executor(), progress or Progress(), url)
+
+    def _run(self, kind: "type[Request]", progress: "Progress | None" = None, **fields: object) -> Report:
+        return self.run(checked(kind, **fields), progress=progress)
+
+    def sync(
+        self,
+        location: StrPath | None = None,
+        *,
+        name: str | None = None,
+        sources: Collection[str] = (),
+        dry_run: bool = False,
+        allow_mass_delete: bool = False,
+        allow_wider_access: bool = False,
+        only: Collection[str] = (),
+        restore_rules: bool = False,
+        progress: "Progress | None" = None,
+    ) -> SyncReport:
+        """Brings the index up to date with every source, with `sources`, or with a folder or URL.
+
+        `name` names a new `location`. `allow_mass_delete` applies the deletions that the brake would hold.
+        `allow_wider_access` releases the documents that are held under their old access, and `only` narrows
+        that to some globs.
+        """
+        request = checked(
+            SyncRequest,
+            location=os.fspath(location) if isinstance(location, os.PathLike) else location,
+            name=name,
+            sources=sources,
+            dry_run=dry_run,
+            allow_mass_delete=allow_mass_delete,
+            allow_wider_access=allow_wider_access,
+            only=only,
+            restore_rules=restore_rules,
+        )
+        return cast(SyncReport, self.run(request, progress=progress))
+
+    def update(self, source: str, paths: Collection[str] = ()) -> SyncReport:
+        """Reads these files or folders of one source again. With no paths, it reads the whole source."""
+        from ragline.pipeline.plan.recorded_sources import record_if_new
+        from ragline.pipeline.run import Run
+
+        request = checked(UpdateRequest, source=source, paths=paths)
+        with self._handle.use(self.project, create=True) as kb:
+            kb.check_owner()
+            record_if_new(Run(kb))
+        return cast(SyncReport, self.run(request))
+
+    def retry(self, *, progress: "Progress | None" = None) -> SyncReport:
+        """Syncs, and tries failed documents and dead letters again although nothing has changed."""
+        return cast(SyncReport, self._run(SyncRequest, progress, retry=True, rehash=True))
+
+    def acknowledge(self, source: str | None = None, path: str | None = None) -> list[Failure]:
+        """Accepts failed documents until their files change, and returns them. The default is all."""
+        from ragline.pipeline.operations.sync import acknowledge
+
+        with self._handle.use(self.project) as kb:
+            return acknowledge(kb, source, path)
+
+    def push(
+        self,
+        source: str,
+        path: str,
+        data: bytes | str,
+        *,
+        acl: Collection[str] | None = None,
+        metadata: Mapping[str, JsonValue] | None = None,
+        version: int | None = None,
+    ) -> Outcome:
+        """Stores a document in a source whose url is "push:", indexes it, and returns what became of it.
+
+        The suffix of `path` chooses the parser. Without `acl`, a document keeps the list that it had.
+        A push whose `version` is lower than an earlier one's is skipped.
+        """
+        if not isinstance(data, bytes | str):
+            raise BadArgument(f"data: give bytes or text, not {type(data).__name__}")
+        sidecar = checked(Sidecar, acl=acl, metadata=metadata or {})
+        return self._push(source, path, data.encode() if isinstance(data, str) else data, sidecar, version)
+
+    def delete(self, source: str, path: str, *, version: int | None = None) -> Outcome:
+        """Deletes a pushed document. `purge` also erases its text from the ledger at once."""
+        return self._push(source, path, None, Sidecar(), version)
+
+    def _push(self, source: str, path: str, data: bytes | None, own: Sidecar, version: int | None) -> Outcome:
+        from ragline.pushing import push_and_index
+
+        [path] = checked(UpdateRequest, source=source, paths=[path]).paths
+        if version is not None and not (isinstance(version, int) and 0 <= version < 2**63):
+            raise BadArgument("version: give a whole number from 0 to 2**63 - 1")
+        with self._handle.use(self.project, create=True) as kb:
+            return push_and_index(kb, source, path, data, own, version)
+
+    def reconcile(
+        self,
+        *,
+        dry_run: bool = False,
+        adopt: bool = False,
+        allow_mass_delete: bool = False,
+        restore_rules: bool = False,
+        progress: "Progress | None" = None,
+    ) -> ReconcileReport:
+        """Compares sources, ledger and Qdrant, and repairs what differs.
+
+        `adopt` moves the index to this qdrant.url, or takes over one that another ledger wrote.
+        """
+        options = {"adopt": adopt, "allow_mass_delete": allow_mass_delete, "restore_rules": restore_rules}
+        return cast(ReconcileReport, self._run(ReconcileRequest, progress, dry_run=dry_run, **options))
+
+    def rebuild(
+        self,
+        *,
+        swap: bool = True,
+        force: bool = False,
+        chunking: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        progress: "Progress | None" = None,
+    ) -> SwapReport:
+        """Builds a new generation, checks it, and makes it live. `swap=False` leaves it for `promote`.
+
+        `force` swaps although a check of quality fails or documents failed. The keys of `chunking` replace
+        those of the config's [chunking], and `model` replaces embedding.model.
+        """
+        report = self._run(RebuildRequest, progress, swap=swap, force=force, chunking=chunking, model=model)
+        return cast(SwapReport, report)
+
+    def promote(self, generation: int) -> SwapReport:
+        """Brings a generation up to date and makes it live."""
+        return cast(SwapReport, self._run(PromoteRequest, generation=generation))
+
+    def rollback(self, generation: int | None = None) -> SwapReport:
+        """Brings an earlier generation up to date and makes it live again. The default is the last one."""
+        return cast(SwapReport, self._run(RollbackRequest, generation=generation))
+
+    def discard(self, generation: int) -> Report:
+        """Drops a generation that has never been live."""
+        return self._run(DiscardRequest, generation=generation)
+
+    def gc(self) -> ErasureReport:
+        """Removes the generations and deleted documents whose retention is over."""
+        return cast(ErasureReport, self._run(GcRequest))
+
+    def purge(self, source: str, path: str | None = None) -> ErasureReport:
+        """Erases a document, or with no path a whole source, from every generation and cache."""
+        return cast(ErasureReport, self._run(PurgeRequest, source=source, path=path))
+
+    def backup(self, file: StrPath) -> None:
+        """Writes a consistent copy of the SQLite ledger to a new file, or over an earlier backup."""
+        from ragline.pipeline.operations.backup import backup
+
+        with self._handle.use(self.project) as kb:
+            backup(kb, Path(file))
+
+    # Views, which change nothing.
+
+    def search(
+        self,
+        query: str,
+        *,
+        top_k: int = 5,
+        mode: Mode = "hybrid",
+        tenant: str = DEFAULT_TENANT,
+        principals: Collection[str] = (),
+        filter: Mapping[str, FilterValue | Sequence[FilterValue]] | None = None,
+        phrasings: Collection[str] = (),
+        exclude: Collection[str] = (),
+        max_tokens: int | None = None,
+        rerank: bool = False,
+    ) -> SearchResult:
+        """Finds the best passages among those that `principals` may read in `tenant`.
+
+        With no principals it finds only open documents. A hit has one of the values of every key in
+        `filter`. `phrasings` are other ways to ask the same, `exclude` has the `chunk_id` of hits to leave
+        out, and `max_tokens` is a budget for all hits' passages. `rerank` has a cross-encoder order the best.
+        """
+        from ragline.pipeline.search import search
+
+        reader = checked(Reader, tenant=tenant, principals=principals)
+        request = checked(
+            SearchRequest,
+            query=query,
+            top_k=top_k,
+            mode=mode,
+            filter={} if filter is None else dict(filter) if isinstance(filter, Mapping) else filter,
+            phrasings=phrasings,
+            exclude=exclude,
+            max_tokens=max_tokens,
+            rerank=rerank,
+        )
+        with self._handle.use(self.project) as kb:
+            return search(kb, request, reader)
+
+    def read(
+        self,
+        chunk_id: str,
+        *,
+        scope: Literal["section", "document"] = "section",
+        offset: int | None = None,
+        max_tokens: int = 3000,
+        tenant: str = DEFAULT_TENANT,
+        principals: Collection[str] = (),
+    ) -> Passage:
+        """Reads the section or document around a hit. For more, pass its `next_offset` as `offset`."""
+        from ragline.pipeline.search.passage import read_passage
+
+        reader = checked(Reader, tenant=tenant, principals=principals)
+        request = checked(
+            PassageRequest, chunk_id=chunk_id, scope=scope, offset=offset, max_tokens=max_tokens
+        )
+        with self._handle.use(self.project) as kb:
+            return read_passage(kb, request, reader)
+
+    def status(self) -> Status:
+        """Returns counts, generations, failures and the last runs, of all tenants."""
+        from ragline.pipeline.views.status import status
+
+        with self._handle.use(self.project) as kb:
+            kb.check_owner()
+            return status(kb, kb.config)
+
+    def health(self) -> "Health":
+        """Says whether the index is fresh and whole: it is if `findings` is empty. It reads no source."""
+        from ragline.pipeline.views.health import health
+        from ragline.pipeline.views.status import status
+
+        with self._handle.use(self.project) as kb:
+            return health(kb, kb.config, status(kb, kb.config))
+
+    def history(self, source: str, path: str) -> History:
+        """Returns a document's versions and audit trail. `path` is relative to the source."""
+        from ragline.pipeline.views.status import history
+
+        with self._handle.use(self.project) as kb:
+            return history(kb, source, path)
+
+    def inspect(self, file: StrPath) -> Inspection:
+        """Parses and chunks any file, and stores nothing. Raises DocumentError or Skipped as a sync would."""
+        from ragline.pipeline.views.inspect import inspect_file
+
+        return inspect_file(self.project.config, Path(file))
+
+    def evaluate(self, golden: StrPath, *, generations: Sequence[int] = (), top_k: int = 10) -> "Evaluation":
+        """Scores the live generation on a golden set, or compares `generations` with the first of them."""
+        from ragline.pipeline.converge.generations import find_generation, require_live
+        from ragline.pipeline.evaluate.golden import load_golden
+        from ragline.pipeline.evaluate.scoring import evaluate
+
+        top_k = checked(SearchRequest, query="", top_k=top_k).top_k
+        with self._handle.use(self.project) as kb:
+            queries, live = load_golden(Path(golden)), require_live(kb)
+            chosen = [find_generation(kb, id) for id in dict.fromkeys(generations)] or [live]
+            return evaluate(kb, queries, chosen, top_k)
+
+
+def checked(model: type[M], /, **arguments: object) -> M:
+    """Builds a request from a caller's arguments, or raises BadArgument that names the wrong ones."""
+    try:
+        return model.model_validate(arguments)
+    except ValidationError as error:
+        if bare := [str(item["loc"][0]) for item in error.errors() if item["type"] == "tuple_type"]:
+            raise BadArgument(f'{bare[0]}: give a list, such as ["one", "two"]') from None
+        raise BadArgument(explain(error, model)) from None

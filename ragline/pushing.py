@@ -1,0 +1,56 @@
+"""Pushes a document with no server: it goes through the durable queue, and the caller works that off."""
+
+import time
+from collections.abc import Sequence
+from typing import cast
+
+from ragline.pipeline.executor import Executor, Progress
+from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import jobs, records
+from ragline.pipeline.operations.dispatch import execute
+from ragline.pipeline.plan.recorded_sources import find_source, record_if_new
+from ragline.pipeline.queue.intake import accept_push
+from ragline.pipeline.queue.worker import Worker
+from ragline.pipeline.run import Run
+from ragline.schemas.access import Sidecar
+from ragline.schemas.errors import RaglineError, TransientError
+from ragline.schemas.jobs import Job, Outcome, UpdateRequest
+from ragline.schemas.reports import SyncReport
+from ragline.schemas.urls import source_type
+
+
+def push_and_index(
+    kb: KnowledgeBase, name: str, path: str, data: bytes | None, sidecar: Sidecar, version: int | None
+) -> Outcome:
+    """Stores a document, or with no data its deletion, and returns once its job has been tried."""
+    kb.check_owner()
+    record_if_new(Run(kb))
+    with kb.ledger.begin() as db:
+        source = find_source(records.sources(db), name)
+    if source_type(source.settings.url) != "push":
+        raise RaglineError(f'{name} takes no pushes, as its url is not "push:".')
+    accepted = accept_push(kb, source, path, data, sidecar, version, None)
+    job = _work_until_tried(kb, accepted.job)
+    if accepted.dropped:
+        return Outcome(state="skipped", reason="a newer version was pushed before")
+    if path not in job.outcomes:
+        error = TransientError if job.state == "queued" else RaglineError
+        raise error(f"{job.error}\nThe push of {path} is stored, and the next sync applies it.")
+    return job.outcomes[path]
+
+
+def _work_until_tried(kb: KnowledgeBase, job_id: str) -> Job:
+    def update(request: UpdateRequest, _: Sequence[Job]) -> SyncReport:
+        return cast(SyncReport, execute(kb, request, Executor(), Progress(), None))
+
+    worker = Worker(kb, update)
+    while True:
+        with kb.ledger.begin() as db:
+            if not (job := jobs.find(db, job_id)):
+                raise RaglineError("The source was purged while this push was under way.")
+        if job.state == "done":
+            worker.tend()
+        if job.attempts and job.state != "running":
+            return job
+        if not worker.step(bulk=False):  # A server or another thread has the job.
+            time.sleep(0.02)
