@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ragline.api import Ragline
 from ragline.flows.local_server import LocalServer
-from ragline.pipeline.executor import Executor, Progress
-from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.operations.dispatch import Report, Request, execute, uses_dask
+from ragline.pipeline.executor import Progress
+from ragline.pipeline.operations.dispatch import Report, Request, uses_dask
 from ragline.pipeline.plan.recorded_sources import refuse_secrets
 from ragline.schemas.config import Project
 from ragline.schemas.errors import RaglineError
@@ -117,10 +117,12 @@ def anchored(request: Request) -> Request:
     return request.model_copy(update={"location": str(path.absolute())})
 
 
-def perform(project: Project, request: Request, progress: Progress, prefect: bool) -> Report:
-    api = configured_api(prefect)
-    if not api and not prefect and not uses_dask(project, request):
-        with KnowledgeBase(project, create=not getattr(request, "dry_run", False)) as kb:
-            return execute(kb, request, Executor(), progress)
-
-    return launch(project, request, progress, api)
+def perform(api: Ragline | Project, request: Request, progress: Progress, prefect: bool) -> Report:
+    """Runs a person's command: directly, or as a flow if Prefect or Dask is configured or asked for."""
+    if isinstance(api, Project):
+        with Ragline(api) as opened:
+            return perform(opened, request, progress, prefect)
+    url = configured_api(prefect)
+    if not url and not prefect and not uses_dask(api.project, request):
+        return api.run(request, progress=progress)
+    return launch(api.project, request, progress, url)
