@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
 
 from ragline.schemas.config import Config, Project, SourceSettings
 from ragline.schemas.errors import RaglineError
@@ -33,6 +35,7 @@ def load_project(file: Path | None = None) -> Project:
         raise RaglineError(f"Cannot read {file}: {getattr(error, 'strerror', error)}") from error
     _refuse_near_misses()
     _apply_environment(values)
+    _refuse_derived_fields(values, file)
     try:
         config = Config.model_validate(values)
     except ValidationError as error:
@@ -40,6 +43,25 @@ def load_project(file: Path | None = None) -> Project:
         raise RaglineError(f"Bad settings in {where}: {explain(error, Config)}") from error
     state = Path(os.environ.get("RAGLINE_STATE") or file.parent / STATE_NAME).expanduser().resolve()
     return Project(config=_resolve_paths(config, file.parent), file=file if found else None, state=state)
+
+
+def _refuse_derived_fields(values: dict[str, Any], file: Path) -> None:
+    """Refuses the fields that Ragline fills in itself, which the models would accept."""
+    sources = values["sources"] if isinstance(values.get("sources"), dict) else {}
+    for name, source in sources.items():
+        if isinstance(source, dict) and "steps" in source:
+            raise RaglineError(f"Bad settings in {file}: sources.{name}.steps: unknown key. Use [enrich].")
+    if "folder" in values:
+        raise RaglineError(f"Bad settings in {file}: folder: unknown key")
+
+
+def _keys_of(model: type[BaseModel]) -> list[str]:
+    """Returns the keys that users can set."""
+    return [key for key, field in model.model_fields.items() if not _is_derived(field)]
+
+
+def _is_derived(field: FieldInfo) -> bool:
+    return any(isinstance(mark, SkipJsonSchema) for mark in field.metadata)  # type: ignore[misc]
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
@@ -69,7 +91,7 @@ def _keys_at(model: Any, location: tuple[int | str, ...]) -> Iterable[str]:
             model = typing.get_args(model)[1 if holder is dict else 0]
         else:
             model = model.model_fields[part].annotation
-    return list(model.model_fields)
+    return _keys_of(model)
 
 
 def _refuse_near_misses() -> None:
@@ -88,7 +110,7 @@ def _is_well_formed(name: str, text: str) -> bool:
     """A wrong key in a well-formed name is reported when the config is validated."""
     section, *keys = name.lower().split("__")
     needed = 2 if section == "sources" and not text.startswith("{") else 1
-    return section in Config.model_fields and len(keys) >= needed
+    return section in _keys_of(Config) and len(keys) >= needed
 
 
 def _meant_name(name: str) -> str | None:
@@ -96,13 +118,13 @@ def _meant_name(name: str) -> str | None:
     from difflib import get_close_matches
 
     name = name.strip("_")
-    source_keys = [key.upper() for key in SourceSettings.model_fields]
+    source_keys = [key.upper() for key in _keys_of(SourceSettings)]
     tables = r"(?:OPTIONS|METADATA)_+.+"
     if found := re.fullmatch(rf"SOURCES?_+(.+?)_+({'|'.join(source_keys)}|{tables})", name):
         key = found[2] if found[2] in source_keys else re.sub("_+", "__", found[2], count=1)
         return f"SOURCES__{found[1]}__{key}"
     known = [*_PATH_VARIABLES]
-    for section in Config.model_fields.keys() - {"sources"}:
+    for section in set(_keys_of(Config)) - {"sources"}:
         known += [f"{section}__{key}".upper() for key in _keys_at(Config, (section,))]
     if found := re.fullmatch(r"SO[A-Z]+_+(.+?)_+[A-Z]+", name):  # A source's key, with a typing error.
         known += [f"SOURCES__{found[1]}__{key}" for key in source_keys]
@@ -141,7 +163,13 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
     if rebuild.golden:
         rebuild = rebuild.model_copy(update={"golden": str(folder / os.path.expanduser(rebuild.golden))})
     return config.model_copy(
-        update={"sources": sources, "embedding": embedding, "search": search, "rebuild": rebuild}
+        update={
+            "sources": sources,
+            "embedding": embedding,
+            "search": search,
+            "rebuild": rebuild,
+            "folder": folder,
+        }
     )
 
 

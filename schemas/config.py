@@ -14,14 +14,16 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from ragline.schemas.access import DEFAULT_TENANT, OPEN, Acl, Metadata, Name
 from ragline.schemas.base import Frozen
 from ragline.schemas.settings import (
     ChunkingSettings,
     EmbeddingSettings,
-    Parser,
+    EnrichSettings,
     ParsingSettings,
+    PluginName,
     SearchSettings,
 )
 from ragline.schemas.urls import public_url, source_type, split_login
@@ -55,7 +57,9 @@ class Rule(Frozen):
     acl: Acl | None = Field(None, description="Who may read them. The last rule that sets it wins.")
     tenant: Name | None = Field(None, description="Their tenant. The last rule that sets it wins.")
     metadata: TomlMetadata = Field(default_factory=dict, description="Tags to filter on.")
-    parser: Parser | None = Field(None, description="`unstructured` needs the extra of that name.")
+    parser: PluginName | None = Field(
+        None, description="`auto`, `unstructured` (needs that extra), or a plugin as `MODULE:FUNCTION`."
+    )
 
     @field_validator("glob")
     @classmethod
@@ -95,6 +99,9 @@ class SourceSettings(Frozen):
     options: dict[str, JsonValue] = Field(
         default_factory=dict, exclude=True, repr=False, description="Credentials and options of its kind."
     )
+    # Not a setting: the config's `[enrich] steps`, recorded with the source. It is left out of the dump when
+    # empty, so that the digests of stored settings stay the same.
+    steps: SkipJsonSchema[tuple[str, ...]] = Field((), exclude_if=lambda steps: not steps)
 
     @field_validator("folder")
     @classmethod
@@ -213,6 +220,7 @@ class DaskSettings(Frozen):
 class Config(Frozen):
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
     parsing: ParsingSettings = Field(default_factory=ParsingSettings)
+    enrich: EnrichSettings = Field(default_factory=EnrichSettings)
     chunking: ChunkingSettings = Field(default_factory=ChunkingSettings)
     embedding: EmbeddingSettings = Field(default_factory=EmbeddingSettings)
     search: SearchSettings = Field(default_factory=SearchSettings)
@@ -223,6 +231,8 @@ class Config(Frozen):
     schedule: ScheduleSettings = Field(default_factory=ScheduleSettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
     dask: DaskSettings = Field(default_factory=DaskSettings)
+    # Not a setting: the folder of the config file, where plugins are looked for.
+    folder: SkipJsonSchema[Path] = Field(default_factory=Path.cwd, exclude=True)
 
 
 class Project(Frozen):

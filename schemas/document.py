@@ -1,8 +1,13 @@
-"""The one model between all parsers and all chunkers."""
+"""The document model that every parser writes and every step and chunker reads."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
+from pydantic import Field, JsonValue
+from pydantic_core import to_jsonable_python
+
+from ragline.schemas.access import Metadata
 from ragline.schemas.base import Frozen
 
 
@@ -11,9 +16,11 @@ class Block(Frozen):
 
     `text` is Markdown: a list keeps its markers, code its fences, and a table is a pipe table with a
     header line, a rule line and one line a row. A heading is its bare words, with `level` from 1.
+
+    A plugin may return a block of the kind "markdown", which Ragline splits into blocks of the other kinds.
     """
 
-    kind: Literal["heading", "paragraph", "list", "table", "code"]
+    kind: Literal["heading", "paragraph", "list", "table", "code", "markdown"]
     text: str
     level: int = 0
     page: int | None = None
@@ -25,7 +32,7 @@ class Block(Frozen):
 
 
 class Document(Frozen):
-    """All that a file's bytes say. Nothing here comes from its name, so a rename changes none of it."""
+    """The content of a file. Nothing here comes from the file's name, so a rename changes none of it."""
 
     blocks: tuple[Block, ...] = ()
     title: str = ""
@@ -36,10 +43,48 @@ class Document(Frozen):
     warnings: tuple[str, ...] = ()
     # Set if any part needed OCR: the languages that it was read with, as "eng+vie", or "" if it could not be.
     ocr: str | None = None
+    # Tags that search can filter on. Left out of the dump when empty, so that stored digests stay the same.
+    metadata: Metadata = Field(default_factory=dict, exclude_if=lambda metadata: not metadata)
+
+    @classmethod
+    def from_markdown(cls, text: str, **fields: Any) -> Self:
+        """Builds a document for a plugin to return. `fields` may give its `title` and so on."""
+        return cls(blocks=(Block(kind="markdown", text=text),), **fields)
 
     @property
     def markdown(self) -> str:
+        """The whole text, without the title."""
         return "\n\n".join(block.markdown for block in self.blocks)
+
+    def with_metadata(self, tags: dict[str, Any] | None = None, /, **more: Any) -> Self:
+        """Returns a copy with these tags added, as in `document.with_metadata(team="hr")`."""
+        return self.model_copy(update={"metadata": self.metadata | to_jsonable_python((tags or {}) | more)})
+
+    def map_text(self, function: Callable[[str], str]) -> Self:
+        """Returns a copy with `function` applied to each block, the title, author, warnings and tags."""
+        return self.model_copy(
+            update={
+                "blocks": tuple(
+                    block.model_copy(update={"text": function(block.text)}) for block in self.blocks
+                ),
+                "title": self.title and function(self.title),
+                "author": self.author and function(self.author),
+                "warnings": tuple(map(function, self.warnings)),
+                "metadata": {key: _map_value(value, function) for key, value in self.metadata.items()},
+            }
+        )
+
+
+def _map_value(value: JsonValue, function: Callable[[str], str]) -> JsonValue:
+    if isinstance(value, dict):
+        return {function(key): _map_value(item, function) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_value(item, function) for item in value]
+    if (
+        type(value) is int
+    ):  # YAML reads a phone or card number as a number. It stays one unless it is removed.
+        return value if str(value) in (text := function(str(value))) else text
+    return function(value) if isinstance(value, str) else value
 
 
 class Chunk(Frozen):
@@ -59,7 +104,7 @@ class Chunks(Frozen):
 
 
 class ChunkedDocument(Frozen):
-    """All of a document that its points need. `head` is the document without its blocks."""
+    """What is needed to build a document's points. `head` is the document without its blocks."""
 
     head: Document
     chunks: Chunks

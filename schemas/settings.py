@@ -8,7 +8,18 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator, model_va
 
 from ragline.schemas.base import Frozen
 
-Parser = Literal["auto", "unstructured"]
+# "auto", "unstructured" or the name of a plugin.
+Parser = str
+BUILT_IN_PARSERS = ("auto", "unstructured")
+
+
+def _plugin_name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*:\w+(\.\w+)*|[\w.-]+", name) or name.startswith("__main__:"):
+        raise ValueError("must be like MODULE:NAME, or the name of an entry point")
+    return name
+
+
+PluginName = Annotated[str, AfterValidator(_plugin_name)]
 
 
 class ParsingSettings(Frozen):
@@ -21,6 +32,12 @@ class ParsingSettings(Frozen):
     passwords: tuple[str, ...] = Field((), repr=False, description="Tried on encrypted PDFs.")
     ocr_languages: tuple[str, ...] | None = Field(
         None, description="tesseract's codes; `[]` turns OCR off. Default: eng and vie, where installed."
+    )
+
+
+class EnrichSettings(Frozen):
+    steps: tuple[PluginName, ...] = Field(
+        (), description="Plugins, as `MODULE:FUNCTION`, that each document passes through in order."
     )
 
 

@@ -1,4 +1,4 @@
-"""A parser process's time limit. SIGALRM has no handler there, so it ends the process even in native code."""
+"""A sandbox process's time limit. SIGALRM has no handler there, so it stops even native code."""
 
 import signal
 
@@ -6,7 +6,7 @@ _seconds = 0.0
 
 
 def start(seconds: float) -> None:
-    """Zero stops the clock."""
+    """Ends this process after so many seconds. Zero stops the clock."""
     global _seconds
     _seconds = seconds
     signal.setitimer(signal.ITIMER_REAL, seconds)

@@ -17,13 +17,17 @@ _BLANK = re.compile(rb"(\xef\xbb\xbf|\s|\xc2\xa0)*+|(\0\0)?(\xff\xfe|\xfe\xff)[\
 _LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version \S+/spec/v1\s+oid sha256:\w+\s+size \d+\s*")
 
 
+def skip_if_blank(data: bytes) -> None:
+    if _BLANK.fullmatch(data):
+        raise Skipped("empty")
+
+
 def read(
     data: bytes, suffix: str, settings: ParsingSettings, parser: Parser = "auto", depth: int = 0
 ) -> Parsed:
     """`depth` counts the messages that the file is attached within."""
     check_depth(depth, settings)
-    if _BLANK.fullmatch(data):
-        raise Skipped("empty")
+    skip_if_blank(data)
     data, suffix = unpadded(data), suffix.lower()
     named, kind = SUFFIXES.get(suffix), format_of(suffix, data)
     if kind and _LFS_POINTER.fullmatch(data):

@@ -1,70 +1,98 @@
-"""What runs inside a parser process, under its limits of time and memory."""
+"""The program of a sandbox process. It reads pickled tasks from stdin and answers on stdout."""
 
 import gc
 import logging
-import multiprocessing
 import os
+import pickle
 import resource
 import signal
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ragline.pipeline import parse
 from ragline.pipeline.parse import clock
+from ragline.pipeline.parse.plugin_calls import call_step, stage_of
+from ragline.pipeline.plugins import Plugin
+from ragline.pipeline.system.children import follow_parent
 from ragline.schemas.document import Document
-from ragline.schemas.errors import DocumentError, Skipped
-from ragline.schemas.settings import Parser, ParsingSettings
+from ragline.schemas.errors import DocumentError, RaglineError, Skipped
+from ragline.schemas.settings import ParsingSettings
 
+READY = b"ready\n"
 Outcome = Document | DocumentError | Skipped
-Files = Sequence[tuple[bytes, str, Parser]]  # Bytes, suffix and parser.
+# A file's bytes and suffix with its parser, or a document and an unused suffix with a step.
+Task = tuple[bytes | Document, str, str | Plugin]
+
+
+def failure(task: Task, what: str, retryable: bool = False) -> DocumentError:
+    """Returns the error of a task whose parser or step did `what`."""
+    code = task[2]
+    if isinstance(code, Plugin):
+        return DocumentError(stage_of(code), f"{code} {what}", retryable)
+    return DocumentError("parse", f"the parser {what}", retryable)
 
 
 def out_of_memory(settings: ParsingSettings) -> str:
-    return f"the file needs more than parsing.max_memory_mb ({settings.max_memory_mb})"
+    return f"needs more than parsing.max_memory_mb ({settings.max_memory_mb}) for this file"
 
 
-def set_up() -> int:
-    os.setsid()  # Ctrl-C is the parent's business.
+def main() -> None:
+    follow_parent()
     logging.disable()
     gc.set_threshold(50_000)
-    for stream in (1, 2):  # What native parsers print would mix with the command's output.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    # The pipes get new descriptors, so that nothing that a parser prints or reads can touch them.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(nothing, stream)
+    # A plugin's forked child would keep the pipe open, and hide this process's death from its parent.
+    os.register_at_fork(after_in_child=lambda: os.dup2(nothing, answers.fileno()))
+    os.write(answers.fileno(), READY)
+    while True:
+        pickle.dump(_run_all(*pickle.load(requests)), answers)
+        answers.flush()
 
-    def follow_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os.killpg(0, signal.SIGKILL)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
-    return os.getpid()
-
-
-def parse_all(files: Files, settings: ParsingSettings) -> tuple[list[Outcome], float]:
+def _run_all(
+    tasks: Sequence[Task], settings: ParsingSettings, paths: list[str]
+) -> tuple[list[Outcome], float]:
+    """Returns the outcomes, and this process's peak memory in MB if these tasks raised it."""
+    sys.path += [path for path in paths if path not in sys.path]
     with suppress(ValueError):  # Above the hard limit, or on macOS, which has no such limit.
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (settings.max_memory_mb * 2**20, hard))
     before = _peak_mb()
-    outcomes = [_parse(*file, settings) for file in files]
-    # Linux starts a child's peak at its parent's, so only a peak that these files have raised is our own.
+    outcomes = [_run(task, settings) for task in tasks]
+    # Linux starts a child's peak at its parent's, so an unchanged peak may not be this process's own.
     return outcomes, _peak_mb() if _peak_mb() > before else 0
 
 
-def _parse(data: bytes, suffix: str, parser: Parser, settings: ParsingSettings) -> Outcome:
+def _run(task: Task, settings: ParsingSettings) -> Outcome:
+    content, suffix, code = task
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # An earlier plugin may have set a handler.
     clock.start(settings.timeout_seconds)
     try:
-        return parse.parse_document(data, suffix, settings, parser)
+        if isinstance(content, bytes):
+            return parse.parse_document(content, suffix, settings, code)
+        assert isinstance(code, Plugin)
+        return call_step(code, content)
     except (DocumentError, Skipped) as error:
         return error
+    except RaglineError as error:  # The plugin could not be loaded, which is no fault of the document.
+        return failure(task, f"did not run. {error}", retryable=True)
     except MemoryError:
-        return DocumentError("parse", out_of_memory(settings))
+        return failure(task, out_of_memory(settings))
     except Exception as error:
-        return DocumentError("parse", f"the parser failed: {type(error).__name__}: {error}")
+        detail = f": {error}" if isinstance(content, bytes) else ""  # A step's error may quote the document.
+        return failure(task, f"failed: {type(error).__name__}{detail}")
     finally:
         clock.start(0)
 
 
 def _peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,5 @@
 import io
 import json
-import multiprocessing
 import os
 import shutil
 import signal
@@ -77,5 +76,5 @@ def test_the_worker_of_a_large_parent_is_kept():
     workers = []
     for _ in range(2):
         assert sandbox.parse_isolated([(b"words", ".txt", "auto")], settings)[0].markdown == "words"
-        workers.append(multiprocessing.active_children())
+        workers.append(psutil.Process().children())
     assert ballast and workers[0] == workers[1] != []
