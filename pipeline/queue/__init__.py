@@ -1,1 +1,1 @@
-"""The durable queue: `intake` accepts events and pushes, and `worker` works them off."""
+"""The durable queue: `intake` accepts events and pushes, and `worker` runs their jobs."""

@@ -1,4 +1,4 @@
-"""Takes events and pushes in. What these functions return has been committed."""
+"""Puts events and pushes into the queue. Each function commits before it returns."""
 
 import threading
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from ragline.schemas.jobs import Accepted, UpdateRequest
 from ragline.schemas.ledger import Source, document_id
 from ragline.schemas.reports import SyncRequest
 
-# SQLite makes writers that collide sleep, so this process's own take turns.
+# SQLite puts a writer to sleep when it meets another, so this process's threads take turns.
 _turn = threading.Lock()
 
 
@@ -29,11 +29,11 @@ class LeftOut(RaglineError):
 class Event(NamedTuple):
     request: UpdateRequest
     tenant: str
-    delivery: str | None  # Stands for the sender's id together with what was asked.
+    delivery: str | None  # A digest of the sender's delivery id and the request, to recognise a repeat.
 
 
 def accept_events(kb: KnowledgeBase, events: Sequence[Event]) -> list[Accepted | QueueFull]:
-    """All in one commit."""
+    """Queues the events in one commit, and returns the job of each or its refusal."""
     with _turn, kb.ledger.begin() as db:
         return _enqueue(kb, db, events)
 
@@ -47,18 +47,18 @@ def accept_push(
     version: int | None,
     delivery: str | None,
 ) -> Accepted:
-    """No data is a deletion. That, and narrower access, hold from the moment that this returns."""
+    """Stores a document, or with no data its deletion, and queues its update.
+
+    Search obeys a deletion or narrower access from the moment that this returns.
+    """
     left_out = why_left_out(source.settings, path)
     if is_sidecar(path) or (left_out and data is not None):
         raise LeftOut(f"{path} would not be indexed: {left_out[1] if left_out else 'a sidecar'}.")
     own = sidecar.model_dump_json().encode() if data is not None and sidecar != Sidecar() else None
-    request, tenant = (
-        UpdateRequest(source=source.name, paths=(path,)),
-        labels_for(source.settings, path).tenant,
-    )
+    request = UpdateRequest(source=source.name, paths=(path,))
+    event = Event(request, labels_for(source.settings, path).tenant, delivery)
     with kb.ledger.writing():
         with _turn, kb.ledger.begin() as db:
-            event = Event(request, tenant, delivery)
             [accepted] = _enqueue(kb, db, [event], limited=data is not None)
             if isinstance(accepted, QueueFull):
                 raise accepted
@@ -66,11 +66,11 @@ def accept_push(
                 saved = pushed.save(db, source.name, path, data, own, version)
                 documents.touch(db, source.name, [path])
                 if saved and (sidecar.acl is not None or data is None):
-                    # A later push without a list must find this one, even if no worker ever reads it.
+                    # A later push with no `acl` keeps this list, even if the worker never saw this push.
                     stated = None if sidecar.acl is None else OwnList(acl=sidecar.acl, in_sidecar=True)
                     documents.set_own_list(db, document_id(source.name, path), stated)
                 accepted = Accepted(job=accepted.job, dropped=not saved)
-        # Also for a repeat, whose first delivery may have ended just here.
+        # A repeat does this too, since its first delivery may have crashed at this point.
         plan = plan_source(kb, source, SyncRequest(), request.paths)
         withdraw(Run(kb), plan.deletions, plan.changes)
     return accepted
@@ -79,13 +79,14 @@ def accept_push(
 def _enqueue(
     kb: KnowledgeBase, db: Connection, events: Sequence[Event], limited: bool = True
 ) -> list[Accepted | QueueFull]:
+    """Queues the events that are no repeats. With `limited`, it refuses those past server.max_queue."""
     most = kb.config.server.max_queue
-    before = jobs.delivered(db, [it.delivery for it in events if it.delivery])
-    new = [it for it in dict.fromkeys(events) if it.delivery not in before]
+    before = jobs.delivered(db, [event.delivery for event in events if event.delivery])
+    new = [event for event in dict.fromkeys(events) if event.delivery not in before]
     if limited and new:
         del new[max(0, most - jobs.depth(db)) :]
-    queued = dict(zip(new, jobs.enqueue(db, [(it.request, it.tenant) for it in new]), strict=True))
-    jobs.record_deliveries(db, {it.delivery: job for it, job in queued.items() if it.delivery})
+    queued = dict(zip(new, jobs.enqueue(db, [(event.request, event.tenant) for event in new]), strict=True))
+    jobs.record_deliveries(db, {event.delivery: job for event, job in queued.items() if event.delivery})
 
     def outcome(event: Event) -> Accepted | QueueFull:
         if event.delivery in before:
@@ -94,4 +95,4 @@ def _enqueue(
             return Accepted(job=queued[event])
         return QueueFull(f"The queue holds server.max_queue ({most}) jobs. Try again later.")
 
-    return [outcome(it) for it in events]
+    return [outcome(event) for event in events]

@@ -1,9 +1,11 @@
-"""Works the queue off."""
+"""Runs the jobs of the queue as updates."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import partial
 from typing import NamedTuple
 
 from ragline.pipeline.converge.converge import catch_up
@@ -17,29 +19,30 @@ from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 from ragline.schemas.jobs import Job, Outcome, UpdateRequest
 from ragline.schemas.reports import SyncReport
 
-_POLL_SECONDS = 1.0  # For retries, and for jobs that another server accepted.
-_LOOK_SECONDS = 10  # Between an idle worker's looks at whether the collection is still there.
-_SCREEN_AFTER_SECONDS = 0.5  # An idle lane claims a job sooner than this.
-_MOST_DOUBLINGS = 6  # Of the pause between tries, which starts at one second.
+_POLL_SECONDS = 1.0  # Polling finds the retries that are due, and jobs that another server accepted.
+_CHECK_SECONDS = 10  # How often an idle worker checks that the collection still exists.
+_SCREEN_AFTER_SECONDS = 0.5  # A job that has waited this long is behind a busy lane.
+_MAX_DOUBLINGS = 6  # The pause between attempts doubles from 1 s up to 64 s.
 _log = logging.getLogger("ragline")
 
 
 class _Result(NamedTuple):
     outcomes: dict[str, Outcome]
-    obstacle: tuple[str, bool] | None  # What stands in the job's way, and whether that may pass.
+    obstacle: tuple[str, bool] | None  # Why the job is not done, and whether a retry may help.
 
 
-def _request_of(some: Sequence[Job]) -> UpdateRequest:
-    """One update that serves all these jobs of one source."""
-    paths = {path for job in some for path in job.paths} if all(it.paths for it in some) else set()
-    return UpdateRequest(source=some[0].source, paths=tuple(sorted(paths)))
+def _request_of(batch: Sequence[Job]) -> UpdateRequest:
+    """Merges jobs of one source into one update."""
+    paths = {path for job in batch for path in job.paths} if all(job.paths for job in batch) else set()
+    return UpdateRequest(source=batch[0].source, paths=tuple(sorted(paths)))
 
 
 class Worker:
-    """Two lanes, so that an edit never waits for a whole source. A stop loses nothing: leases run out.
+    """Runs jobs in two lanes. Bulk jobs have their own, so that an edit never waits for a whole source.
 
-    A lane may wait long for the embedder. So a third thread screens the jobs that queue up behind it, and
-    applies their deletions and narrower access.
+    A lane may wait long for the embedder, so a third thread screens the jobs behind it: it applies their
+    deletions and narrower access early. A fourth renews the leases. After a kill, those run out and the jobs
+    return to the queue.
     """
 
     def __init__(
@@ -49,15 +52,11 @@ class Worker:
         self._update = update
         self._stopping = threading.Event()
         self._written = threading.Event()
-        self._next_look = 0.0
+        self._next_check = 0.0
         self._wakes = {bulk: threading.Event() for bulk in (False, True)}
         self._leased: dict[bool, list[Job]] = {False: [], True: []}
-        self._threads = [
-            threading.Thread(target=self._work, args=[bulk], daemon=True) for bulk in self._wakes
-        ]
-        self._threads += [
-            threading.Thread(target=it, daemon=True) for it in (self._renew, self._keep_screening)
-        ]
+        loops = [partial(self._work, False), partial(self._work, True), self._renew, self._keep_screening]
+        self._threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
 
     def start(self) -> None:
         for thread in self._threads:
@@ -72,7 +71,7 @@ class Worker:
         return all(thread.is_alive() for thread in self._threads)
 
     def stop(self, patience: float = 5) -> None:
-        """Waits a little for each lane, then hands its jobs back for the next start."""
+        """Waits `patience` seconds for each thread, then returns the unfinished jobs to the queue."""
         self._stopping.set()
         self.wake()
         for thread in self._threads:
@@ -82,11 +81,11 @@ class Worker:
                 jobs.fail(db, job, "the server was stopped", retry_in=0)
 
     def step(self, bulk: bool) -> bool:
-        """Runs one claim of jobs as one update. False if none was due."""
+        """Claims the due jobs of one source and runs them as one update. Returns False if none was due."""
         with self._kb.ledger.begin() as db:
             claimed = self._leased[bulk] = jobs.claim(db, bulk)
         try:
-            # A job that takes the process down with it never reports its failure.
+            # A job that kills the process records no failure, so its lapsed leases are counted instead.
             most = self._kb.config.server.max_attempts
             spent = _Result({}, ("its lease ran out every time", False))
             self._settle([(job, spent) for job in claimed if job.lapses >= most])
@@ -99,7 +98,7 @@ class Worker:
         return bool(claimed)
 
     def screen(self, bulk: bool) -> bool:
-        """Applies the deletions and narrower access of some jobs that wait. False if there were none."""
+        """Applies the deletions and narrower access of some waiting jobs. Returns False if none waits."""
         with self._kb.ledger.begin() as db:
             waiting = jobs.take_unscreened(db, bulk, _SCREEN_AFTER_SECONDS)
         if waiting:
@@ -107,12 +106,12 @@ class Worker:
         return bool(waiting)
 
     def tend(self) -> None:
-        """Events alone may feed an index. So, as a sync does, this refills a lost one and optimises it."""
+        """Refills a lost index and optimises a changed one, since an index may never get a sync."""
         kb, written = self._kb, self._written.is_set()
-        if not written and time.monotonic() < self._next_look:
+        if not written and time.monotonic() < self._next_check:
             return
         self._written.clear()
-        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._next_check = time.monotonic() + _CHECK_SECONDS
         with kb.ledger.begin() as db:
             live = records.live_generation(db)
         if not live or not kb.store(live).exists() or is_refilling(kb, live):
@@ -133,11 +132,11 @@ class Worker:
             _log.exception("An update failed.", extra={"jobs": [job.id for job in claimed]})
             problem = f"internal error ({type(error).__name__}); see the log", False
         else:
-            return [_Result(it, obstacle(it)) for it in outcomes]
+            return [_Result(by_path, obstacle(by_path)) for by_path in outcomes]
         return [_Result({}, problem)] * len(claimed)
 
     def _settle(self, results: list[tuple[Job, _Result]]) -> None:
-        """Waits for a ledger that is busy or full. Leases that ran out meanwhile would make dead letters."""
+        """Records the results, and waits out a busy or full ledger. Lapsed leases would make dead letters."""
         while results:
             try:
                 self._record(results)
@@ -148,24 +147,24 @@ class Worker:
                     raise
 
     def _record(self, results: list[tuple[Job, _Result]]) -> None:
-        """A fault that may pass is tried again for as long as it lasts."""
+        """Marks each job as done, due again or dead. A retryable fault is retried for as long as it lasts."""
         with self._kb.ledger.begin() as db:
             jobs.finish(db, {job.id: result.outcomes for job, result in results if not result.obstacle})
             for job, result in results:
                 if result.obstacle:
                     reason, retryable = result.obstacle
                     again = retryable or self._stopping.is_set()
-                    pause = 2 ** min(job.attempts - 1, _MOST_DOUBLINGS) if again else None
+                    pause = 2 ** min(job.attempts - 1, _MAX_DOUBLINGS) if again else None
                     jobs.fail(db, job, reason, pause, result.outcomes)
-                    _log.warning(
-                        "%s: %s", "Will retry" if again else "Dead letter", reason, extra={"jobs": [job.id]}
-                    )
+                    fate = "Will retry" if again else "Dead letter"
+                    _log.warning("%s: %s", fate, reason, extra={"jobs": [job.id]})
 
     def _work(self, bulk: bool) -> None:
         while not self._stopping.is_set():
             self._wakes[bulk].clear()
             try:
-                if not (busy := self.step(bulk)) and bulk:
+                busy = Context().run(self.step, bulk)  # Else an update's log labels would outlast it.
+                if bulk and not busy:
                     self.tend()
             except (RaglineError, OSError) as error:
                 busy = False
@@ -174,7 +173,7 @@ class Worker:
                 self._wakes[bulk].wait(_POLL_SECONDS)
 
     def _keep_screening(self) -> None:
-        """A job whose screening fails loses nothing, since its lane does all its work in any case."""
+        """Screens until the worker stops. A failure loses nothing, since a lane does all of a job's work."""
         busy = False
         while not self._stopping.wait(0 if busy else _SCREEN_AFTER_SECONDS):
             busy = False

@@ -1,4 +1,4 @@
-"""Puts the API together, and turns each error into a status and its cause."""
+"""Builds the HTTP app, and turns each error into a status and a message."""
 
 import logging
 from typing import Any
@@ -21,14 +21,15 @@ from ragline.pipeline.queue.intake import LeftOut
 from ragline.pipeline.queue.worker import Worker
 from ragline.schemas.errors import QueueFull, RaglineError
 
-_STATUSES: dict[type[Exception], int] = {QueueFull: 429, LeftOut: 422, ClientDisconnect: 400}
+# The first class that matches an error gives its status.
+_STATUSES = {QueueFull: 429, LeftOut: 422, ClientDisconnect: 400, RaglineError: 503, NoConnection: 503}
 
 
 def create_app(kb: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastAPI:
     app = FastAPI(
         title="Ragline",
         version="1",
-        docs_url=None,  # Both pages load scripts from other hosts.
+        docs_url=None,  # This page and ReDoc load scripts from other hosts.
         redoc_url=None,
         redirect_slashes=False,
         responses={status: {"model": Refusal, "description": "The cause"} for status in ("4XX", "503")},
@@ -41,14 +42,7 @@ def create_app(kb: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastAPI
     console.add_exception_handler(ClientDisconnect, _refuse)  # Else each half-sent form logs a traceback.
     app.router.routes.append(Route("/console{rest:path}", console))
     app.add_middleware(Gate, verifier=sessions.verifier, settings=kb.config.server)
-    for kind in (
-        HTTPException,
-        RequestValidationError,
-        ValidationError,
-        RaglineError,
-        NoConnection,
-        *_STATUSES,
-    ):
+    for kind in (HTTPException, RequestValidationError, ValidationError, *_STATUSES):
         app.add_exception_handler(kind, _refuse)
     _document_tokens(app.openapi())
     return app
@@ -57,22 +51,23 @@ def create_app(kb: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastAPI
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
-    if isinstance(error, RequestValidationError | ValidationError):  # Names the place, never the value.
+    if isinstance(error, RequestValidationError | ValidationError):  # Names the field, never its value.
         if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
             return refusal(422, "Send the body as JSON, with Content-Type: application/json")
         causes = (
-            f"{'.'.join(map(str, it['loc']))}: {it['msg'].removeprefix('Value error, ')}"
-            for it in error.errors()[:10]
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()[:10]
         )
         return refusal(422, "; ".join(causes))
-    if (status := _STATUSES.get(type(error), 503)) == 503:
-        logging.getLogger("ragline").warning("%s", error)  # It may name hosts and paths.
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    if status == 503:
+        logging.getLogger("ragline").warning("%s", error)  # The client may not see its hosts and paths.
         return refusal(status, "The index cannot be used just now. The server's log has the cause.")
     return refusal(status, str(error))
 
 
 def _document_tokens(document: dict[str, Any]) -> None:
-    """FastAPI keeps the document, and knows nothing of the gate."""
+    """Adds the gate's scopes to the OpenAPI document, which FastAPI caches."""
     scheme = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
     document["components"]["securitySchemes"] = {"token": scheme}
     for path, operations in document["paths"].items():

@@ -1,4 +1,4 @@
-"""Bearer tokens: our own, under a shared key, and an identity provider's, under its published ones."""
+"""Issues our own bearer tokens, and verifies those and an identity provider's."""
 
 import logging
 import os
@@ -18,27 +18,30 @@ from ragline.schemas.errors import RaglineError, TransientError
 
 SCOPES = frozenset({"search", "write", "metrics", "admin"})
 _ISSUER = "ragline"
-_OURS = "HS256"
-_PROVIDERS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+_OWN_ALGORITHM = "HS256"
+_ASYMMETRIC = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _CLOCK_SKEW_SECONDS = 60  # How far a provider's clock may be ahead of ours.
-_HEADERS = {"User-Agent": "Ragline"}  # Cloudflare blocks urllib's own.
+_HEADERS = {"User-Agent": "Ragline"}  # Cloudflare blocks urllib's default user agent.
 _NAMES = TypeAdapter(tuple[Name, ...])
 _log = logging.getLogger("ragline")
 
 
 class BadToken(Exception):
-    """The message says why, and quotes nothing of the token."""
+    """A token was refused. The message says why, and quotes nothing of the token."""
 
 
 @dataclass(frozen=True, slots=True)
 class Grant:
+    """What a verified token allows."""
+
     scopes: frozenset[str]
     reader: Reader
-    all_tenants: bool = False  # In the console.
+    all_tenants: bool = False  # Whether the console shows every tenant.
     expires: float = field(default=0, compare=False)
 
 
 def signing_key(project: Project) -> bytes:
+    """Returns server.token_key, or else the key in the state folder, which is made on first use."""
     if project.config.server.token_key:
         return project.config.server.token_key.get_secret_value().encode()
     file = project.state / "token.key"
@@ -49,17 +52,17 @@ def signing_key(project: Project) -> bytes:
             draft.write(secrets.token_urlsafe(48))
             draft.flush()
             os.fsync(draft.fileno())
-            with suppress(FileExistsError):  # Another process was first, and its key holds.
+            with suppress(FileExistsError):  # Another process made its key first, so that one is used.
                 os.link(draft.name, file)
-    if len(key := file.read_text(errors="replace").strip()) < 32:
+    if len(key := file.read_bytes().strip()) < 32:
         raise RaglineError(f"{file} is too short for a key. Remove it, and make the tokens again.")
-    return key.encode()
+    return key
 
 
 def issue(project: Project, scope: str, reader: Reader, seconds: int, all_tenants: bool = False) -> str:
     claims = {"iss": _ISSUER, "aud": project.config.server.audience, "exp": int(time.time()) + seconds}
     granted = {"scope": scope} | reader.model_dump() | ({"all_tenants": True} if all_tenants else {})
-    return jwt.encode(claims | granted, signing_key(project), _OURS)
+    return jwt.encode(claims | granted, signing_key(project), _OWN_ALGORITHM)
 
 
 class Verifier:
@@ -71,18 +74,18 @@ class Verifier:
         self._reported_missing: set[str] = set()
 
     def may_block(self, token: str) -> bool:
-        """Whether `verify` may have to ask the provider."""
+        """Says whether `verify` may have to fetch the identity provider's keys."""
         with suppress(jwt.PyJWTError):
-            return bool(self._provider) and jwt.get_unverified_header(token).get("alg") != _OURS
+            return bool(self._provider) and jwt.get_unverified_header(token).get("alg") != _OWN_ALGORITHM
         return False
 
     def verify(self, token: str) -> Grant:
-        """Each kind of key has its own algorithms, so a token's header cannot choose a weaker check."""
+        """Returns what the token allows. Each kind of key has fixed algorithms, whatever the token says."""
         try:
             if self._provider and self.may_block(token):
                 key = _provider_key(self._provider, token)
-                return self._provider_grant(self._decode(token, key, _PROVIDERS, self._settings.issuer))
-            return _own_grant(self._decode(token, self._key, [_OURS], _ISSUER))
+                return self._provider_grant(self._decode(token, key, _ASYMMETRIC, self._settings.issuer))
+            return _own_grant(self._decode(token, self._key, [_OWN_ALGORITHM], _ISSUER))
         except jwt.ExpiredSignatureError:
             raise BadToken("The token has expired.") from None
         except jwt.PyJWTError as error:
@@ -129,7 +132,7 @@ class Verifier:
                 f"The identity provider left the claim {claim} out of the token, as it does for a user with "
                 "too many groups. Have it send only the groups that are assigned to this application."
             )
-        if claim not in self._reported_missing:  # It is no error: a user may have no groups.
+        if claim not in self._reported_missing:  # This is no error, since a user may have no groups.
             self._reported_missing.add(claim)
             _log.warning("A token has no claim %s. If no token has it, check server.principals_claim.", claim)
         return ()
@@ -144,9 +147,8 @@ def _provider_key(provider: jwt.PyJWKClient, token: str) -> jwt.PyJWK:
 
 def _own_grant(claims: dict[str, Any]) -> Grant:
     reader = Reader(tenant=claims.get("tenant", ""), principals=_names(claims.get("principals", ())))
-    return Grant(
-        _scopes(claims.get("scope")), reader, claims.get("all_tenants") is True, float(claims["exp"])
-    )
+    all_tenants = claims.get("all_tenants") is True
+    return Grant(_scopes(claims.get("scope")), reader, all_tenants, float(claims["exp"]))
 
 
 def _claim(claims: dict[str, Any], name: str, default: Any = None) -> Any:
@@ -173,6 +175,6 @@ def _names(given: object) -> tuple[str, ...]:
 def _principal_prefixes(settings: ServerSettings) -> dict[str, str]:
     """Maps each claim that has principals to the prefix that they get."""
     named = settings.principals_claim
-    return (
-        named if isinstance(named, dict) else dict.fromkeys([named] if isinstance(named, str) else named, "")
-    )
+    if isinstance(named, dict):
+        return named
+    return dict.fromkeys([named] if isinstance(named, str) else named, "")

@@ -1,4 +1,4 @@
-"""Events that arrive while one commit is under way share the next. None waits for a timer."""
+"""Group commit: the events that arrive during one commit share the next. No event waits for a timer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,40 +11,41 @@ from ragline.pipeline.queue.intake import Event, accept_events
 from ragline.schemas.jobs import Accepted
 from ragline.schemas.ledger import Source
 
-Judge = Callable[[Mapping[str, Source]], Event | None]  # Given the recorded sources. It raises to refuse.
-_MOST = 500
+Check = Callable[[Mapping[str, Source]], Event | None]  # Takes the recorded sources, and raises to refuse.
+_MAX_BATCH = 500
 
 
 @dataclass(eq=False)
 class _Ticket:
-    judge: Judge
+    check: Check
     outcome: Accepted | Exception | None = None
-    settled: bool = False
+    done: bool = False
 
 
 class GroupCommit:
     def __init__(self, kb: KnowledgeBase) -> None:
         self._kb = kb
         self._waiting: list[_Ticket] = []
-        self._turn = Lock(fast_acquire=True)
+        self._lock = Lock(fast_acquire=True)
         self._thread = CapacityLimiter(1)
 
-    async def accept(self, judge: Judge) -> Accepted | None:
-        self._waiting.append(ticket := _Ticket(judge))
-        async with self._turn:
-            while not ticket.settled:
-                batch, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
-                await to_thread.run_sync(self._settle, batch, limiter=self._thread)
+    async def accept(self, check: Check) -> Accepted | None:
+        """Queues the event that `check` returns, if any, and returns once it is committed."""
+        self._waiting.append(ticket := _Ticket(check))
+        async with self._lock:
+            while not ticket.done:
+                batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
+                await to_thread.run_sync(self._commit, batch, limiter=self._thread)
         if isinstance(ticket.outcome, Exception):
             raise ticket.outcome
         return ticket.outcome
 
-    def _settle(self, batch: Sequence[_Ticket]) -> None:
+    def _commit(self, batch: Sequence[_Ticket]) -> None:
         try:
             recorded, events = recorded_sources(self._kb), {}
             for ticket in batch:
                 try:
-                    if event := ticket.judge(recorded):
+                    if event := ticket.check(recorded):
                         events[ticket] = event
                 except Exception as error:
                     ticket.outcome = error
@@ -54,4 +55,4 @@ class GroupCommit:
             for ticket in batch:
                 ticket.outcome = error
         for ticket in batch:
-            ticket.settled = True
+            ticket.done = True

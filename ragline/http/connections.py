@@ -1,106 +1,133 @@
 """Keeps stalled clients from using up the process's open files.
 
-uvicorn times out only the pause between two requests, and accepts connections until no file is left.
+uvicorn times out only the pause between two requests, and accepts connections until no file is left. So it
+runs on an event loop that accepts and watches the connections itself.
 """
 
 import asyncio
 import logging
-import math
 import resource
 import socket
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import h11
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 TIMEOUT_SECONDS = 10.0
 _TIMEOUT_WHEN_FULL_SECONDS = 1.0
-_CHECK_SECONDS = 0.25
-_PROGRESS_BYTES = 1024  # A client that trickles less than this within the timeout has stalled too.
-_log = logging.getLogger("ragline")
+_PROGRESS_BYTES = 1024  # A client that sends less of a body than this within the timeout has stalled too.
 
 
-class Connection(H11Protocol):
-    """An HTTP connection that knows how long it has been waiting for its client."""
+def serve(app: ASGIApp, listener: socket.socket, stop_seconds: int) -> None:
+    """Serves until SIGTERM or Ctrl-C, then gives the open requests `stop_seconds` to finish."""
+    loop = _GuardedLoop()
+    config = uvicorn.Config(
+        partial(loop.run_request, app),
+        interface="asgi3",
+        http="h11",  # It limits the size of a request's headers.
+        ws="none",
+        lifespan="off",
+        proxy_headers=False,  # They would replace the client's address, by which a request finds its socket.
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=stop_seconds,
+    )
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(uvicorn.Server(config).serve([listener]))
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._restart_clock()
 
-    def data_received(self, data: bytes) -> None:
-        self._received += len(data)
-        if self._received >= _PROGRESS_BYTES:
-            self._restart_clock()
-        super().data_received(data)
-
-    def on_response_complete(self) -> None:
-        self._restart_clock()
-        super().on_response_complete()
+@dataclass
+class _Connection:
+    client: socket.socket
+    opening: asyncio.Task[tuple[asyncio.Transport, asyncio.Protocol]]
+    waiting_since: float = field(default_factory=time.monotonic)
+    working: int = 0  # How many of its requests are waiting for the server, and not for the client.
+    unsent: int = 0
 
     def close_if_stalled(self, timeout: float) -> None:
-        unsent = self.transport.get_write_buffer_size()
-        expects_request = self.conn.their_state in (h11.IDLE, h11.SEND_BODY) and not self.flow.read_paused
-        if unsent != self._unsent or not (unsent or expects_request):
-            self._restart_clock()  # The client has read more of its answer, or it is waiting for us.
-        elif time.monotonic() - self._waiting_since > timeout:
-            self.transport.abort()
-
-    def _restart_clock(self) -> None:
-        self._waiting_since = time.monotonic()
-        self._received = 0
-        self._unsent = self.transport.get_write_buffer_size() if self.transport else 0
+        transport, _ = self.opening.result()
+        before, self.unsent = self.unsent, transport.get_write_buffer_size()
+        if self.unsent != before or (self.working and not self.unsent):
+            self.waiting_since = time.monotonic()  # The client has read more, or it is waiting for us.
+        elif time.monotonic() - self.waiting_since > timeout:
+            transport.abort()
 
 
-class Server(uvicorn.Server):
+class _GuardedLoop(asyncio.SelectorEventLoop):
     """Gives connections at most half of the open files. Further clients wait in the listener's queue."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
-        super().__init__(config)
-        self._listener = listener
-        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._max_connections = math.inf if files == resource.RLIM_INFINITY else files // 2
-        self._opening: set[asyncio.Task[object]] = set()
+    def __init__(self) -> None:
+        super().__init__()
+        self._open: dict[tuple[object, object], _Connection] = {}  # By the client's address and ours.
+        self._max_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([])  # With no socket, uvicorn accepts nothing itself.
-        self._listener.setblocking(False)
-        self._listener.listen(self.config.backlog)
-        self._tasks = [asyncio.create_task(self._accept()), asyncio.create_task(self._close_stalled())]
+    async def create_server(self, factory: Any, *args: Any, **options: Any) -> asyncio.Server:
+        """Starts our own accept loop on the socket, in place of asyncio's."""
+        (listener := options["sock"]).listen(options["backlog"])
+        self._guards = [self.create_task(self._accept(listener, factory)), self.create_task(self._watch())]
+        return await super().create_server(factory, *args, start_serving=False, **options)
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait([*self._tasks, *self._opening])
-        await super().shutdown([self._listener])
+    async def run_request(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        """ASGI middleware that stops a connection's timeout while the server works on its request."""
+        if not (connection := self._open.get((scope["client"], scope["server"]))):
+            return await app(scope, receive, send)  # The client has left already.
+        received, more_body = 0, True
+
+        async def timed_receive() -> Message:
+            nonlocal received, more_body
+            if not more_body:  # The app is only listening for a disconnect.
+                return await receive()
+            connection.working -= 1
+            try:
+                message = await receive()
+            finally:
+                connection.working += 1
+            received, more_body = received + len(message.get("body", b"")), message.get("more_body", False)
+            if received >= _PROGRESS_BYTES:
+                received, connection.waiting_since = 0, time.monotonic()
+            return message
+
+        connection.working += 1
+        connection.waiting_since = time.monotonic()
+        try:
+            await app(scope, timed_receive, send)
+        finally:
+            connection.working -= 1
+            connection.waiting_since = time.monotonic()
 
     def _is_full(self) -> bool:
-        return len(self.server_state.connections) + len(self._opening) >= self._max_connections
+        return 0 < self._max_files // 2 <= len(self._open)  # Linux gives "unlimited" as -1.
 
-    async def _accept(self) -> None:
-        loop = asyncio.get_running_loop()
-        new_connection = partial(Connection, self.config, self.server_state, self.lifespan.state)
-        while True:
-            while self._is_full():
+    def _forget_closed(self) -> None:
+        self._open = {key: known for key, known in self._open.items() if known.client.fileno() != -1}
+
+    async def _accept(self, listener: socket.socket, factory: Callable[[], asyncio.Protocol]) -> None:
+        while listener.fileno() != -1:
+            if self._is_full():
                 await asyncio.sleep(0.01)
+                self._forget_closed()
+                continue
             try:
-                client, _ = await loop.sock_accept(self._listener)
+                client, address = await self.sock_accept(listener)
+                opening = self.create_task(self.connect_accepted_socket(factory, client))
+                self._open[address[:2], client.getsockname()[:2]] = _Connection(client, opening)
             except ConnectionAbortedError:  # The client left while it was in the queue.
-                continue
+                pass
             except OSError as error:
-                _log.warning("Cannot accept a connection: %s", error)
+                logging.getLogger("ragline").warning("Cannot accept a connection: %s", error)
                 await asyncio.sleep(1)
-                continue
-            task = asyncio.create_task(loop.connect_accepted_socket(new_connection, client))
-            self._opening.add(task)
-            task.add_done_callback(self._opening.discard)
 
-    async def _close_stalled(self) -> None:
+    async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(_CHECK_SECONDS)
+            await asyncio.sleep(0.25)
+            self._forget_closed()
             timeout = _TIMEOUT_WHEN_FULL_SECONDS if self._is_full() else TIMEOUT_SECONDS
-            for connection in list(self.server_state.connections):
-                assert isinstance(connection, Connection)
-                connection.close_if_stalled(timeout)
+            for connection in self._open.values():
+                if connection.opening.done() and not connection.opening.exception():
+                    connection.close_if_stalled(timeout)

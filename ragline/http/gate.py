@@ -1,4 +1,4 @@
-"""What a request must pass before its body is read: the token, its scope, and the size."""
+"""Checks a request's token, scope and size before its body is read."""
 
 import json
 from collections.abc import Mapping
@@ -19,13 +19,13 @@ _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    """As ASCII, since the cause may quote a name that is not valid Unicode."""
+    """Builds the JSON answer to a request that failed."""
     retry = {"Retry-After": "5"} if status in (429, 503) else {}
     return Response(json.dumps({"detail": detail}), status, {**retry, **(headers or {})}, "application/json")
 
 
 def scopes_for(path: str) -> frozenset[str]:
-    """Any one of them opens the path. One that is not named here is for admins."""
+    """Returns the scopes of which a token needs one, or none for an open path. The default is admin."""
     if path in ("/healthz", "/readyz") or path.startswith("/v1/webhooks/"):
         return frozenset()
     if path == "/console" or path.startswith("/console/"):  # It has a sign-in of its own.
@@ -38,7 +38,7 @@ def scopes_for(path: str) -> frozenset[str]:
 
 
 class Gate:
-    """Middleware, because FastAPI reads a body before it runs a route's dependencies."""
+    """Makes the checks as middleware, because FastAPI reads a body before it runs a route's dependencies."""
 
     def __init__(self, app: ASGIApp, verifier: Verifier, settings: ServerSettings) -> None:
         self._app = app
@@ -48,6 +48,8 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
+        if headers.get("x-forwarded-proto") == "https":  # For the console's redirects and Secure cookie.
+            scope["scheme"] = "https"
         try:
             if needed := scopes_for(scope["path"]):
                 scope["auth"] = await self._grant(headers, needed)
@@ -75,6 +77,7 @@ class Gate:
         return grant
 
     def _limited(self, receive: Receive, headers: Headers, path: str) -> Receive:
+        """Refuses a declared length over the limit. The result refuses a body once it passes the limit."""
         if path.startswith("/v1/sources/"):
             name, most = "server.max_push_mb", self._settings.max_push_mb
         else:

@@ -1,4 +1,4 @@
-"""Decides whether a sender may ask for an update, by the recorded rules."""
+"""Checks a sender's events, pushes and job lookups against the rules that the ledger has recorded."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -19,10 +19,11 @@ from ragline.schemas.jobs import Accepted, UpdateRequest
 from ragline.schemas.ledger import Source
 from ragline.schemas.urls import source_type
 
-_NOBODY = ""  # The tenant of a job that spans several. No token names it.
+_NOBODY = ""  # The tenant of a job that spans several tenants. No token can name it.
 
 
 def event(tenant: str, request: UpdateRequest, key: str | None, recorded: Mapping[str, Source]) -> Event:
+    """Returns the event to queue. `key` is the request's Idempotency-Key."""
     source = _writable(recorded, tenant, request.source, _as_folders(request.paths))
     request = request.model_copy(update={"source": source.name})
     return Event(request, tenant, key and digest(tenant, key, request))
@@ -38,6 +39,7 @@ def push(
     version: int | None,
     key: str | None,
 ) -> Accepted:
+    """Stores a document of the tenant, or with no data its deletion, and queues its update."""
     source = _writable(recorded_sources(kb), tenant, name, [path])
     if source_type(source.settings.url) != "push":
         raise HTTPException(409, f'{name} takes no pushes, as its url is not "push:". Use /v1/events.')
@@ -56,14 +58,13 @@ def secret_of(config: Config, name: str) -> str:
 def webhook(
     name: str, secret: str, headers: Mapping[str, str], body: bytes, recorded: Mapping[str, Source]
 ) -> Event | None:
+    """Returns the event to queue, or None for a webhook that needs no work."""
     if not (source := recorded.get(normal_name(name))):
         raise HTTPException(404, f"There is no source named {name}.")
     try:
         delivery = read_webhook(source.settings, secret, headers, body)
-    except BadSignature as error:
-        raise HTTPException(401, str(error) or "The signature is wrong or stale.") from None
-    except ValueError as error:
-        raise HTTPException(400, str(error)) from None
+    except (BadSignature, ValueError) as error:
+        raise HTTPException(401 if isinstance(error, BadSignature) else 400, str(error)) from None
     if not delivery:
         return None
     request = UpdateRequest(source=source.name, paths=delivery.paths)
@@ -77,7 +78,7 @@ def job(kb: KnowledgeBase, tenant: str, id: str) -> JobStatus:
         found = jobs.find(db, id) if id.isalnum() else None
     if not found or found.tenant != tenant:
         raise HTTPException(404, "There is no such job.")
-    # An error or an outcome may name a file below a folder of the event, and that may be another tenant's.
+    # In a shared source, an error or outcome may name another tenant's file below a folder of the event.
     source = recorded_sources(kb).get(found.source) if found.error or found.outcomes else None
     alone = source and tenants_of(source.settings) == {tenant}
     return JobStatus(
@@ -85,7 +86,7 @@ def job(kb: KnowledgeBase, tenant: str, id: str) -> JobStatus:
         state=found.state,
         attempts=found.attempts,
         error=found.error if alone else None,
-        outcomes={path: it for path, it in found.outcomes.items() if alone or path in found.paths},
+        outcomes={path: outcome for path, outcome in found.outcomes.items() if alone or path in found.paths},
     )
 
 
@@ -104,5 +105,5 @@ def _writable(recorded: Mapping[str, Source], tenant: str, name: str, paths: Col
 
 
 def _as_folders(paths: Collection[str]) -> list[str]:
-    """An event may name a folder, which `acme/**` matches only with a slash. A file's rules match both."""
+    """Appends a slash, since `acme/**` matches the folder `acme` only then. A file's rules still match."""
     return [f"{path}/" for path in files_named(paths)]

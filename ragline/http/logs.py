@@ -1,4 +1,4 @@
-"""Logs as one JSON object a line, on stderr."""
+"""Writes the logs to stderr, as one JSON object a line."""
 
 import json
 import logging
@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-CONTEXT: ContextVar[Mapping[str, object]] = ContextVar("context")  # The run and the jobs that a line is of.
+# The run, source and jobs of the update under way. They only label log lines, also those that the embedder
+# writes, which knows nothing of jobs.
+LABELS: ContextVar[Mapping[str, object]] = ContextVar("labels")
 _EXTRAS = ("jobs", "url", "documents", "seconds")
 
 
@@ -17,7 +19,7 @@ class _Json(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "message": record.getMessage(),
-            **CONTEXT.get({}),
+            **LABELS.get({}),
             **{name: getattr(record, name) for name in _EXTRAS if hasattr(record, name)},
         }
         if record.exc_info and (error := record.exc_info[1]):  # An unknown error's text may quote a secret.

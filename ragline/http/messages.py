@@ -1,4 +1,4 @@
-"""The bodies of requests and answers that only HTTP has."""
+"""The bodies of requests and answers that only the HTTP API uses."""
 
 from pydantic import ConfigDict, Field, field_validator
 
@@ -8,23 +8,23 @@ from ragline.schemas.errors import RaglineError
 from ragline.schemas.jobs import JobState, Outcome, UpdateRequest
 from ragline.schemas.search import Filter, SearchRequest
 
-_EAGER = ConfigDict(defer_build=False)  # A body that is built late makes pydantic warn of FastAPI's alias.
+_EAGER = ConfigDict(defer_build=False)  # With a deferred schema, pydantic warns about FastAPI's alias.
 
 
 class Hint(UpdateRequest):
-    """Files or folders to look at again. With none: the whole source."""
+    """Files or folders to read again. With no paths, the whole source is read."""
 
     model_config = _EAGER
 
 
 class Search(SearchRequest):
-    """The tenant and the principals come from the token."""
+    """A search. Its tenant and principals come from the token."""
 
     model_config = _EAGER
 
     @field_validator("filter")
     @classmethod
-    def _understood(cls, wanted: Filter) -> Filter:
+    def _check_filter(cls, wanted: Filter) -> Filter:
         try:
             conditions(wanted)
         except RaglineError as error:
@@ -36,14 +36,12 @@ class JobStatus(Frozen):
     id: str
     state: JobState
     attempts: int
-    error: str | None = Field(description="Of the last try. Left out where tenants share the source.")
-    outcomes: dict[str, Outcome] = Field(
-        description="By path, as of the last try. Of the token's tenant only."
-    )
+    error: str | None = Field(description="The last attempt's error. Null where tenants share the source.")
+    outcomes: dict[str, Outcome] = Field(description="The last attempt's, for the token's tenant's paths.")
 
 
 class Acknowledged(Frozen):
-    """A webhook that calls for no work, such as a ping."""
+    """The answer to a webhook that needs no work, such as a ping."""
 
     job: None = None
 

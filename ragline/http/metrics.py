@@ -2,29 +2,19 @@
 
 import time
 
-from prometheus_client import CONTENT_TYPE_LATEST as CONTENT_TYPE
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs, runs
-from ragline.schemas.jobs import Accepted
 from ragline.schemas.upkeep import ReconcileReport
 
-__all__ = ["CONTENT_TYPE"]
-
-_SLOW = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
-
+_BINS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 3600)
 
 EVENTS = Counter("ragline_events", "Events, webhooks and pushes that were answered with a job.")
 DROPPED = Counter("ragline_dropped_pushes", "Pushes that were older than the version before them.")
 UPDATE_FAILURES = Counter("ragline_update_failures", "Updates that could not run to their end.")
-STAGE_SECONDS = Histogram("ragline_stage_seconds", "One stage on one batch.", ["stage"], buckets=_SLOW)
+STAGE_SECONDS = Histogram("ragline_stage_seconds", "One stage on one batch.", ["stage"], buckets=_BINS)
 SEARCH_SECONDS = Histogram("ragline_search_seconds", "One search.")
-
-
-def count_accepted(accepted: Accepted) -> None:
-    EVENTS.inc()
-    DROPPED.inc(accepted.dropped)
 
 
 def time_stage(stage: str, seconds: float) -> None:
@@ -32,7 +22,7 @@ def time_stage(stage: str, seconds: float) -> None:
 
 
 def render(kb: KnowledgeBase) -> bytes:
-    """This process's counters, then the ledger's state, which is the same from every server."""
+    """Returns this process's counters, then the ledger's gauges, which are the same from every server."""
     state = CollectorRegistry()
 
     def gauge(name: str, value: float, meaning: str) -> None:
@@ -45,7 +35,7 @@ def render(kb: KnowledgeBase) -> bytes:
         gauge("dead_letters", len(jobs.dead_letters(db)), "Jobs that were given up.")
         gauge("documents", sum(documents.count_by_source(db).values()), "Documents in the ledger.")
         failed = sum(documents.count_by_source(db, "failed").values()) - documents.count_acknowledged(db)
-        gauge("failed_documents", failed, "Documents whose last update failed, but for acknowledged ones.")
+        gauge("failed_documents", failed, "Documents whose last update failed and was not acknowledged.")
         gauge("held_documents", documents.count_held(db), "Documents that are held under their old access.")
         for operation in ("sync", "reconcile"):
             if last := runs.last(db, operation):

@@ -1,4 +1,4 @@
-"""The server's life: listen, warm up, work, stop."""
+"""Starts and stops the server's process: its socket, its worker and its app."""
 
 import logging
 import signal
@@ -8,8 +8,6 @@ import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-
-import uvicorn
 
 from ragline.http import connections, logs, metrics
 from ragline.http.app import create_app
@@ -32,12 +30,12 @@ from ragline.schemas.jobs import Job, UpdateRequest
 from ragline.schemas.reports import SyncReport
 from ragline.schemas.search import SearchRequest
 
-_PATIENCE = 2  # For requests, then for each lane: within the 10 s that a container is given to stop.
+_STOP_SECONDS = 2  # For requests, then for each of the worker's lanes. A container gets 10 s in all to stop.
 _log = logging.getLogger("ragline")
 
 
 def serve(project: Project, host: str, port: int) -> None:
-    """Returns after SIGTERM or Ctrl-C, which uvicorn raises again once its requests are answered."""
+    """Serves until SIGTERM or Ctrl-C. uvicorn raises that signal again once its requests are answered."""
     logs.as_json()
     sys.setswitchinterval(0.0005)  # Else each I/O call of a request waits 5 ms for a busy worker.
     with suppress(KeyboardInterrupt), ExitStack() as stack:
@@ -56,23 +54,13 @@ def serve(project: Project, host: str, port: int) -> None:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         _log.info("Listening on %s", url, extra={"url": url})
         _offer_console(url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"), sessions)
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            timeout_graceful_shutdown=_PATIENCE,
-        )
-        connections.Server(config, listener).run()
+        connections.serve(app, listener, _STOP_SECONDS)
     _log.info("Stopped.")
 
 
 def _offer_console(url: str, sessions: Sessions) -> None:
-    """The link is a credential, so it goes to a person's terminal and never into a log."""
-    if terminal := next((it for it in (sys.stdout, sys.stderr) if it.isatty()), None):
+    """Prints a sign-in link at a terminal. It is a credential, so it never goes into a log."""
+    if terminal := next((stream for stream in (sys.stdout, sys.stderr) if stream.isatty()), None):
         link = f"{url}/console/sign-in?code={sessions.new_code()}"
         print(f"The console, by a link that works once: {link}", file=terminal, flush=True)
 
@@ -80,12 +68,11 @@ def _offer_console(url: str, sessions: Sessions) -> None:
 def _listen(host: str, port: int) -> socket.socket:
     if not host.strip():  # An unset variable must not open every interface.
         raise RaglineError("--host is empty. To listen on every interface: --host 0.0.0.0")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        cause = str(error.strerror).partition(" (while")[0]
+        cause = str(error.strerror).partition(" (while")[0]  # Python appends the address.
         raise RaglineError(
             f"Cannot listen on {host}:{port}: {cause}. Try another --port or --host."
         ) from None
@@ -95,6 +82,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _warm(kb: KnowledgeBase) -> None:
+    """Starts a parser and loads the model, so that the first request does not wait for them."""
     sandbox.parse_isolated([(b"# Warm\n\nThe parser is ready.", ".md", "auto")], kb.config.parsing)
     try:
         embedder.count_tokens(ensure_live(kb).recipe.embedding, ["warm"])
@@ -104,7 +92,8 @@ def _warm(kb: KnowledgeBase) -> None:
 
 
 def _update(kb: KnowledgeBase, request: UpdateRequest, claimed: Sequence[Job]) -> SyncReport:
-    logs.CONTEXT.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [it.id for it in claimed]})
+    """Runs a job's update in this process and never as a flow, so that it cannot wait on Prefect."""
+    logs.LABELS.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [job.id for job in claimed]})
     with metrics.UPDATE_FAILURES.count_exceptions():
         report = execute(kb, request, Executor(metrics.time_stage), Progress())
     assert isinstance(report, SyncReport)
@@ -116,6 +105,6 @@ def _stop(worker: Worker) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)  # A second signal ends the process at once.
     try:
-        worker.stop(_PATIENCE)
-    except RaglineError as error:  # The leases run out instead.
+        worker.stop(_STOP_SECONDS)
+    except RaglineError as error:  # The jobs return to the queue when their leases run out.
         _log.warning("%s", error)

@@ -1,11 +1,12 @@
-"""The routes. Each kind of work has threads of its own, so that writers who wait cannot starve a search."""
+"""The API's routes. Each kind of work has its own threads, so that waiting writers cannot starve a search."""
 
-from contextlib import nullcontext
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Annotated, Any
 
 from anyio import CapacityLimiter, Semaphore, to_thread
 from fastapi import Depends, FastAPI, Header, HTTPException, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Json
 
 from ragline.http import intake, metrics
@@ -32,12 +33,12 @@ _Version = Annotated[
 ]
 
 
-class _Own(Frozen):
+class _Tags(Frozen):
     metadata: Json[Metadata]
 
 
 def _only(*known: str) -> list[Any]:
-    """A misspelt `acl` that was ignored would leave its document open."""
+    """Refuses other query parameters than these. Ignoring a misspelt `acl` would leave its document open."""
 
     async def check(request: Request) -> None:
         if unknown := sorted(request.query_params.keys() - set(known)):
@@ -54,12 +55,13 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
 
     def queued(accepted: Accepted) -> Accepted:
         worker.wake()
-        metrics.count_accepted(accepted)
+        metrics.EVENTS.inc()
+        metrics.DROPPED.inc(accepted.dropped)
         return accepted
 
     @app.post("/v1/events", status_code=202, dependencies=_only())
     async def post_event(request: Request, event: Hint, key: _Key = None) -> Accepted:
-        """Look at these paths again. With none: at the whole source."""
+        """Read these files or folders again. With no paths, read the whole source."""
         accepted = await events.accept(partial(intake.event, request.auth.reader.tenant, event, key))
         assert accepted
         return queued(accepted)
@@ -76,9 +78,9 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
         version: _Version = None,
         key: _Key = None,
     ) -> Accepted:
-        """Push a document's bytes. Narrower access holds from this answer on."""
+        """Push a document's bytes. Narrower access applies as soon as this is answered."""
         names = tuple(filter(None, acl or ())) if "acl" in request.query_params else None
-        sidecar = Sidecar(acl=names, metadata=_Own.model_validate({"metadata": metadata}).metadata)
+        sidecar = Sidecar(acl=names, metadata=_Tags.model_validate({"metadata": metadata}).metadata)
         tenant, data = request.auth.reader.tenant, await request.body()
         return queued(await pushes(intake.push, kb, tenant, source, path, data, sidecar, version, key))
 
@@ -86,17 +88,21 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
     async def delete_document(
         request: Request, source: str, path: SourcePath, version: _Version = None, key: _Key = None
     ) -> Accepted:
-        """Remove a pushed document. No search finds it from this answer on."""
+        """Remove a pushed document. No search finds it once this is answered."""
         tenant = request.auth.reader.tenant
         return queued(await pushes(intake.push, kb, tenant, source, path, None, Sidecar(), version, key))
 
     @app.post("/v1/webhooks/{source}", status_code=202, openapi_extra=_BYTES)
     async def post_webhook(request: Request, source: str) -> Accepted | Acknowledged:
-        """Standard Webhooks, GitHub, GitLab and Gitea pushes, and S3 events, by the source's secret."""
+        """Take a Standard Webhook, a git host's push or an S3 event that proves the source's secret."""
         secret = intake.secret_of(kb.config, source)
-        small = float(request.headers.get("content-length", "inf")) <= BODY_MB * 2**20
-        async with nullcontext() if small else large_webhooks:
-            read = partial(intake.webhook, source, secret, request.headers, await request.body())
+        async with AsyncExitStack() as stack:
+            body = bytearray()
+            async for piece in request.stream():
+                if len(body) <= BODY_MB * 2**20 < len(body) + len(piece):
+                    await stack.enter_async_context(large_webhooks)
+                body += piece
+            read = partial(intake.webhook, source, secret, request.headers, bytes(body))
             accepted = await events.accept(read)
         return queued(accepted) if accepted else Acknowledged()
 
@@ -109,21 +115,19 @@ def add_reading(app: FastAPI, kb: KnowledgeBase) -> None:
     async def search(request: Request, search: Search) -> SearchResult:
         """Find chunks that the token's principals may read, in its tenant."""
         if search.rerank and not kb.config.server.rerank:
-            raise HTTPException(
-                403, "This server does not rerank. Its operator can set server.rerank = true."
-            )
+            raise HTTPException(403, "This server does not rerank. To allow it, set server.rerank = true.")
         with metrics.SEARCH_SECONDS.time():
             return await searches(find, kb, search, request.auth.reader)
 
     @app.get("/v1/jobs/{id}", dependencies=_only())
     async def get_job(request: Request, id: str) -> JobStatus:
-        """How far a job of the token's tenant has come."""
+        """Get the state of a job of the token's tenant."""
         return await lookups(intake.job, kb, request.auth.reader.tenant, id)
 
     @app.get("/metrics", response_class=Response)
     async def get_metrics() -> Response:
-        """In Prometheus's text format."""
-        return Response(await lookups(metrics.render, kb), media_type=metrics.CONTENT_TYPE)
+        """Get the metrics in Prometheus's text format."""
+        return Response(await lookups(metrics.render, kb), media_type=CONTENT_TYPE_LATEST)
 
 
 def add_probes(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
@@ -131,16 +135,16 @@ def add_probes(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
 
     @app.get("/healthz")
     async def healthz() -> Health:
-        """The process answers, and its worker runs."""
+        """Check that the process answers and its worker runs."""
         if not worker.alive:
             raise HTTPException(503, "The worker has stopped. Restart the server.")
         return Health()
 
     @app.get("/readyz")
     async def readyz() -> Health:
-        """Also, the ledger and Qdrant answer."""
+        """Check the same as /healthz, and that the ledger and Qdrant answer."""
         try:
             await probes(check_ready, kb)
-        except RaglineError:  # Its text names hosts and files, and anyone may ask here.
+        except RaglineError:  # Its message names hosts and files, and this route needs no token.
             raise HTTPException(503, "The ledger or the index cannot be used. Run: ragline status") from None
         return await healthz()

@@ -1,4 +1,4 @@
-"""Checks a webhook as its sender signed it, and says which paths of the source it is about."""
+"""Verifies a webhook's signature, and finds the paths of the source that it is about."""
 
 import hmac
 import json
@@ -14,10 +14,10 @@ from ragline.schemas.config import SourceSettings
 from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.urls import public_url, source_type
 
-# GitHub cuts its lists of commits and files short without saying so. Both of these are within its caps.
+# GitHub cuts its lists of commits and files short without saying so. These numbers are below its caps.
 _MANY_COMMITS, _MANY_FILES = 20, 1000
 _ID_HEADERS = ("webhook-id", "x-github-delivery", "idempotency-key")
-_GITEA_HEADERS = {"x-gitea-event", "x-forgejo-event", "x-gogs-event"}  # Sent beside GitHub's.
+_GITEA_HEADERS = {"x-gitea-event", "x-forgejo-event", "x-gogs-event"}  # These hosts send GitHub's too.
 
 Paths = list[str] | None  # Empty: the whole source. None: nothing to do.
 
@@ -34,7 +34,7 @@ class Delivery(NamedTuple):
 def read_webhook(
     settings: SourceSettings, secret: str, headers: Mapping[str, str], body: bytes
 ) -> Delivery | None:
-    """None means that there is nothing to do. Raises BadSignature, or ValueError for a bad body."""
+    """Returns None if there is nothing to do. Raises BadSignature, or ValueError for a bad body."""
     headers = {name.lower(): value for name, value in headers.items()}
     _authenticate(secret, headers, body)
     try:
@@ -109,12 +109,8 @@ def _is_our_branch(settings: SourceSettings, ref: str, repository: dict[str, Any
 
 def _github_paths(settings: SourceSettings, push: dict[str, Any]) -> Paths:
     commits = push["commits"]
-    files = [
-        file
-        for it in commits
-        for key in ("added", "modified", "removed")
-        for file in _strings(it.get(key, []))
-    ]
+    lists = [commit.get(key, []) for commit in commits for key in ("added", "modified", "removed")]
+    files = [file for listed in lists for file in _strings(listed)]
     rewritten = any(push.get(key) for key in ("forced", "created", "deleted"))
     cut_short = len(commits) >= _MANY_COMMITS or not 0 < len(files) < _MANY_FILES
     if rewritten or cut_short or source_type(settings.url) != "git":
@@ -126,14 +122,15 @@ def _bucket_paths(settings: SourceSettings, records: list[dict[str, Any]]) -> Pa
     keys = [
         f"{record['s3']['bucket']['name']}/{unquote_plus(record['s3']['object']['key'])}"
         for record in records
-        if "ObjectAccessed" not in record.get("eventName", "")  # Else our own reads would come back.
+        if "ObjectAccessed" not in record.get("eventName", "")  # Else our own reads would cause events.
     ]
-    if source_type(settings.url) != "bucket":  # A mounted bucket, say: its keys are not our paths.
+    if source_type(settings.url) != "bucket":  # If the bucket is mounted, say, its keys are not our paths.
         return [] if keys else None
     return _below(public_url(settings.url).partition("://")[2].strip("/"), keys)
 
 
 def _below(folder: str, paths: Iterable[str]) -> Paths:
+    """Returns the paths that are inside the folder, relative to it."""
     prefix = folder and f"{folder}/"
     inside = tuple(path.removeprefix(prefix) for path in paths if path.startswith(prefix) and path != prefix)
     try:

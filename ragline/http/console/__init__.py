@@ -1,1 +1,1 @@
-"""The web console of `ragline serve`: pages rendered here, with no script and nothing from other hosts."""
+"""The web console of `ragline serve`: server-rendered pages with no script and nothing from other hosts."""

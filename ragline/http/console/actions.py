@@ -1,4 +1,4 @@
-"""What the console can change. Each action is an operation of the command line."""
+"""The console's buttons, their confirmation pages, and the page that follows a running operation."""
 
 from typing import Literal
 from uuid import UUID
@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse
 from ragline.http.console.documents import find_document
 from ragline.http.console.generations import facts_of, generation_of, wanted_facts
 from ragline.http.console.render import link, page
-from ragline.http.console.tasks import Refused, Task
+from ragline.http.console.tasks import Task
 from ragline.http.console.visit import Form, Visit, Visitor
 from ragline.pipeline.converge.generations import is_overtaken, rebuild_due
 from ragline.pipeline.ledger import documents, runs
@@ -46,7 +46,7 @@ def confirm(visit: Visitor, change: Change, generation: int | None = None) -> Re
         change=change,
         live=live,
         target=target,
-        differences=[(name, before[name], it) for name, it in after.items() if it != before[name]],
+        differences=[(name, before[name], value) for name, value in after.items() if value != before[name]],
         checks=checks,
         due=change == "rebuild" and rebuild_due(visit.config, live),
         seen=seen,
@@ -85,23 +85,22 @@ def retry_one(visit: Visitor, id: UUID) -> Response:
     row, ledger = find_document(visit, id, generation_of(visit, None)).row, visit.kb.ledger
     with ledger.writing(), ledger.begin() as db:
         documents.forget_failures(db, row.id)
-    return _start(
-        visit, f"Retry {row.source}/{row.path}", UpdateRequest(source=row.source, paths=(row.path,))
-    )
+    request = UpdateRequest(source=row.source, paths=(row.path,))
+    return _start(visit, f"Retry {row.source}/{row.path}", request)
 
 
 @routes.get("/tasks/{id}")
 def task(visit: Visitor, id: str) -> Response:
-    if not (found := next((it for it in visit.own_tasks() if it.id == id), None)):
+    if not (found := next((known for known in visit.own_tasks() if known.id == id), None)):
         raise HTTPException(404, "This server no longer knows that task. The overview lists the last runs.")
-    running, report = found.running, found.report  # In this order, since it may end in between.
+    running, report = found.running, found.report  # In this order, since the task may end in between.
     return page("task", visit, task=found, running=running, summary=report.summary() if report else {})
 
 
 def _outcome(
     visit: Visit, change: Change, live: Generation, target: Generation
 ) -> tuple[dict[str, object], str]:
-    """The recipe that would go live, and a digest of all that a person is asked to confirm."""
+    """Returns the facts of the recipe that would go live, and a digest of what the admin confirms."""
     if change == "rebuild":
         after = wanted_facts(visit.config)
     elif target.id == live.id:
@@ -123,8 +122,5 @@ def _must_see_all(visit: Visit) -> None:
 
 
 def _start(visit: Visit, title: str, request: Request) -> Response:
-    try:
-        started = visit.tasks.start(Task(title, request, visit.session.tenant))
-    except Refused as error:
-        raise HTTPException(409, str(error)) from None
+    started = visit.tasks.start(Task(title, request, visit.session.tenant))
     return RedirectResponse(link(f"/tasks/{started.id}"), 303)

@@ -1,4 +1,4 @@
-"""Puts the console together: signing in and out, its pages, and its errors as pages."""
+"""Builds the console's app, with its sign-in and sign-out routes and its error pages."""
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -20,14 +20,7 @@ routes = APIRouter()
 def create_console(kb: KnowledgeBase, sessions: Sessions) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.kb, app.state.sessions, app.state.tasks = kb, sessions, Tasks(kb)
-    for part in (
-        routes,
-        overview.routes,
-        documents.routes,
-        search.routes,
-        generations.routes,
-        actions.routes,
-    ):
+    for part in (routes, *(module.routes for module in (overview, documents, search, generations, actions))):
         app.include_router(part, prefix="/console")
     for kind in (HTTPException, RequestValidationError, ValidationError, RaglineError):
         app.add_exception_handler(kind, _refuse)
@@ -43,7 +36,7 @@ def stylesheet() -> Response:
 def sign_in_by_link(request: Request, code: str = "") -> Response:
     sessions: Sessions = request.app.state.sessions
     if sessions.find(request.cookies.get(cookie_name(request), "")) and not sessions.has_code(code):
-        return RedirectResponse(link(""), 303)  # The link once more, from the browser that used it.
+        return RedirectResponse(link(""), 303)  # The browser that used the link has opened it again.
     return _signed_in(request, sessions.of_code(code)) if code else page("sign_in", None, message="")
 
 
@@ -74,7 +67,7 @@ def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, RequestValidationError | ValidationError):
-        status, message = 422, "; ".join(f"{it['loc'][-1]}: {it['msg']}" for it in error.errors()[:10])
+        status, message = 422, "; ".join(f"{bad['loc'][-1]}: {bad['msg']}" for bad in error.errors()[:10])
     else:
         status, message = 503, visit.cause(error) if visit else "The index cannot be used just now."
     if status == 401 or (status == 403 and request.url.path == link("/sign-in")):

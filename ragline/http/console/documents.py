@@ -1,4 +1,4 @@
-"""The list of documents, and one document with its chunks."""
+"""The pages that list the documents, and show one document with its chunks."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -20,7 +20,7 @@ routes = APIRouter()
 
 _ROWS = 50
 _CHUNKS = 100
-_MOST_SECTIONS = 300
+_MAX_SECTIONS = 300
 
 
 @routes.get("/documents")
@@ -30,22 +30,22 @@ def documents(visit: Visitor, query: Annotated[DocumentQuery, Query()]) -> Respo
 
 @routes.get("/documents/{id}")
 def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int = 1) -> Response:
-    """Shows the stretch of chunks that holds `chunk`, which counts from 1."""
+    """Shows the page of chunks that holds `chunk`, which counts from 1."""
     shown = generation_of(visit, generation)
     found = find_document(visit, id, shown)
     chunks = list(enumerate(found.cut.chunks.children if found.cut else (), 1))
     start = max(min(chunk, len(chunks)) - 1, 0) // _CHUNKS * _CHUNKS
-    stretch = chunks[start : start + _CHUNKS]
+    on_page = chunks[start : start + _CHUNKS]
     sections = list(_outline(chunks))
-    if len(sections) > _MOST_SECTIONS:  # Then the outline is of this stretch.
-        sections = [it for it in sections if start < it[0] <= start + _CHUNKS]
+    if len(sections) > _MAX_SECTIONS:  # A longer outline is limited to this page.
+        sections = [section for section in sections if start < section[0] <= start + _CHUNKS]
     return page(
         "document",
         visit,
         found=found,
         generation=shown,
         generations=kept_generations(visit),
-        parents=[(parent + 1, list(run)) for parent, run in groupby(stretch, lambda it: it[1].parent)],
+        parents=[(parent + 1, list(run)) for parent, run in groupby(on_page, lambda pair: pair[1].parent)],
         sections=sections,
         tokens=sum(child.tokens for _, child in chunks),
         last_page=max((child.page or 0 for _, child in chunks), default=0),
@@ -56,7 +56,7 @@ def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int
 
 
 def _outline(chunks: list[tuple[int, Chunk]]) -> Iterator[tuple[int, int, str]]:
-    """The first chunk, depth and name of each section, also of one whose text is all in its subsections."""
+    """Yields each section's first chunk, depth and name, also if all its text is in its subsections."""
     before: tuple[str, ...] = ()
     for number, child in chunks:
         for depth, name in enumerate(child.section, 1):

@@ -1,4 +1,4 @@
-"""The generations side by side, and beside what the config would build."""
+"""The page that compares the generations with each other and with what the config would build."""
 
 from fastapi import APIRouter, Response
 from starlette.exceptions import HTTPException
@@ -28,7 +28,7 @@ def generations(visit: Visitor) -> Response:
         visit,
         status=found,
         checks=checks,
-        recipes={it.id: facts_of(it.recipe) for it in kept_generations(visit)},
+        recipes={kept.id: facts_of(kept.recipe) for kept in kept_generations(visit)},
         wanted=wanted_facts(visit.config),
     )
 
@@ -39,10 +39,10 @@ def kept_generations(visit: Visit) -> list[Generation]:
 
 
 def generation_of(visit: Visit, id: int | None) -> Generation:
-    """With no id, the live one."""
+    """Returns the generation with this id, or with no id the live one."""
     if id is None:
         return require_live(visit.kb)
-    if found := [it for it in kept_generations(visit) if it.id == id]:
+    if found := [kept for kept in kept_generations(visit) if kept.id == id]:
         return found[0]
     raise HTTPException(404, f"There is no generation {id}.")
 
@@ -60,13 +60,13 @@ def facts_of(recipe: Recipe) -> dict[str, object]:
 
 
 def wanted_facts(config: Config) -> dict[str, object]:
-    """As much of the config's recipe as is known without fetching its model."""
+    """Returns the facts of the config's recipe that are known without fetching its model."""
     model = config.embedding
     prompts = {"Query prompt": model.query_prompt, "Document prompt": model.document_prompt}
     return (
         {"Model": model.model, "Service": model.url or "none"}
         | ({"Revision": model.revision[:12]} if model.revision else {})
-        | {name: it or "none" for name, it in prompts.items() if it is not None}
+        | {name: prompt or "none" for name, prompt in prompts.items() if prompt is not None}
         | _stages(config.chunking, parse.VERSION, chunk.VERSION, bm25.VERSION)
     )
 

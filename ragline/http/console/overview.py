@@ -1,4 +1,4 @@
-"""The first page: is the index fresh and whole?"""
+"""The overview page, which says whether the index is fresh and whole."""
 
 from collections import Counter
 from typing import NamedTuple

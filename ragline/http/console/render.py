@@ -30,7 +30,7 @@ def page(name: str, visit: Visit | None, status_code: int = 200, **values: objec
 
 
 def link(path: str, /, **query: object) -> str:
-    given = urlencode({key: it for key, it in query.items() if it})
+    given = urlencode({key: value for key, value in query.items() if value})
     return f"/console{path}{'?' * bool(given)}{given}"
 
 
@@ -39,18 +39,16 @@ def _moment(at: datetime | float) -> datetime:
 
 
 def _counts(summary: Mapping[str, Any]) -> str:
-    """What a run did, in a few words."""
-    groups = [(key, it) if isinstance(it, dict) else ("", {key: it}) for key, it in summary.items()]
-    counts = [
-        f"{count:,} {'chunks ' * (group == 'chunks')}{name.replace('_', ' ')}"
-        for group, counts in groups
-        for name, count in counts.items()
-        if type(count) is int and count and name not in ("generation", "previous", "tokens_embedded")
-    ]
-    swap = (
-        [f"generation {summary['generation']}{' live' * summary['swapped']}"] if "swapped" in summary else []
-    )
-    return ", ".join(swap + counts)
+    """Says what a run did in a few words, such as "2 added, 14 chunks embedded"."""
+    words = []
+    if "swapped" in summary:
+        words.append(f"generation {summary['generation']}{' live' * summary['swapped']}")
+    for key, value in summary.items():
+        for name, count in (value if isinstance(value, dict) else {key: value}).items():
+            if type(count) is int and count and name not in ("generation", "previous", "tokens_embedded"):
+                unit = "chunks " if key == "chunks" and isinstance(value, dict) else ""
+                words.append(f"{count:,} {unit}{name.replace('_', ' ')}")
+    return ", ".join(words)
 
 
 _templates = Environment(

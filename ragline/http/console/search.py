@@ -1,4 +1,4 @@
-"""One question in all three modes, as a chosen reader."""
+"""The search page, which asks one question in all three modes as a chosen reader."""
 
 import time
 from typing import Annotated, NamedTuple
@@ -37,7 +37,7 @@ def search(
     top_k: Annotated[int, Query(ge=1, le=50)] = 5,
 ) -> Response:
     first = DEFAULT_TENANT if DEFAULT_TENANT in visit.tenants or not visit.tenants else visit.tenants[0]
-    reader = Reader(tenant=tenant.strip() or first, principals=tuple(it for it in principal if it.strip()))
+    reader = Reader(tenant=tenant.strip() or first, principals=tuple(filter(str.strip, principal)))
     if visit.session.tenant not in (None, reader.tenant):
         raise HTTPException(403, f"You are signed in for the tenant {visit.session.tenant} alone.")
     asked = generation_of(visit, generation)
@@ -55,7 +55,7 @@ def search(
 
 
 def _column(visit: Visit, request: SearchRequest, reader: Reader, generation: Generation) -> Column:
-    """BM25 still answers while the model is out of reach."""
+    """Runs one mode's search. An error stays in its column, since BM25 works without the model."""
     title, started = _MODES[request.mode], time.perf_counter()
     try:
         hits = find(visit.kb, request, reader, generation).hits

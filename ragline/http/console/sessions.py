@@ -1,4 +1,4 @@
-"""Who is signed in. Sessions and sign-in codes live in this process, so a restart ends them all."""
+"""The console's sessions and one-time sign-in codes. They live in memory, so a restart ends them all."""
 
 import hmac
 import secrets
@@ -17,7 +17,7 @@ SESSION_SECONDS = 12 * 3600
 class Session(NamedTuple):
     tenant: str | None  # None: every tenant.
     expires: float
-    csrf: str  # What each of its forms must send back.
+    csrf: str  # The secret that each of its forms must send back.
 
 
 class Sessions:
@@ -54,9 +54,9 @@ class Sessions:
         )
 
     def open(self, session: Session) -> str:
-        """Gives the value of its cookie."""
+        """Stores the session, and returns the value for its cookie."""
         with self._mutex:
-            self._open = {id: it for id, it in self._open.items() if it.expires > time.time()}
+            self._open = {id: other for id, other in self._open.items() if other.expires > time.time()}
             self._open[id := secrets.token_urlsafe()] = session._replace(csrf=secrets.token_urlsafe())
         return id
 

@@ -1,10 +1,12 @@
-"""Runs the command line's operations in threads, and keeps the last few for their pages."""
+"""Runs the console's operations in threads, and remembers the last few for their pages."""
 
 import logging
 import secrets
 import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+
+from starlette.exceptions import HTTPException
 
 from ragline.flows.launch import perform
 from ragline.pipeline.config import load_project
@@ -20,19 +22,15 @@ from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.upkeep import RebuildRequest
 
 _KEPT = 50
-_MOST_RETRIES = 4  # Of single documents, at once.
+_MAX_RETRIES = 4  # How many retries of single documents may run at once.
 _log = logging.getLogger("ragline")
-
-
-class Refused(Exception):
-    """Nothing was started."""
 
 
 @dataclass
 class Task(Progress):
     title: str
     request: Request
-    tenant: str | None  # Of whoever started it.
+    tenant: str | None  # The tenant of the admin who started it.
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     config: Config | None = None  # As it was when the task started.
@@ -53,20 +51,18 @@ class Task(Progress):
 
 
 def current_project(kb: KnowledgeBase) -> Project:
-    """The config as a command would read it now, since a rebuild follows an edit to it."""
+    """Reads the config again as a command would, since a rebuild usually follows an edit of it."""
 
-    def place(it: Project) -> object:
-        return it.state, it.config.ledger, it.config.qdrant.url, it.config.qdrant.alias
+    def place(project: Project) -> object:
+        return project.state, project.config.ledger, project.config.qdrant.url, project.config.qdrant.alias
 
     if place(now := load_project(kb.project.file)) != place(kb.project):
-        raise RaglineError(
-            "The config names another ledger or index than this server uses. Restart the server."
-        )
+        raise RaglineError("The config has moved the ledger or the index. Restart the server.")
     return now
 
 
 class Tasks:
-    """A stop of the server loses nothing: each operation goes on from there when it is run again."""
+    """The console's operations. If the server stops, each resumes when it is run again."""
 
     def __init__(self, kb: KnowledgeBase) -> None:
         self._kb = kb
@@ -77,29 +73,27 @@ class Tasks:
         return self._tasks[::-1]
 
     def start(self, task: Task) -> Task:
-        """A form that is sent twice gets the task that is running already, unless the config has changed."""
+        """Starts the task, or returns the running one if a form was sent twice under the same config."""
         project, single = current_project(self._kb), isinstance(task.request, UpdateRequest)
-        # An update follows the recorded rules. The other operations record the config's.
+        # An update follows the ledger's rules. The other operations would overwrite them with the config's.
         if not single and (old := outdated(self._kb, known_sources(self._kb, project.config))):
-            raise Refused(
+            raise HTTPException(
+                409,
                 f"The ledger has newer rules for {', '.join(old)} than this server's config, so nothing was "
-                "started. Update the config, or to go back to its rules: ragline sync"
+                "started. Update the config, or to go back to its rules: ragline sync",
             )
         task.config = project.config
-        asked = task.request, task.tenant, task.config
+        asked, rebuild = (task.request, task.tenant, task.config), isinstance(task.request, RebuildRequest)
         with self._mutex:
-            alike = [
-                it for it in self._tasks if it.running and isinstance(it.request, UpdateRequest) == single
-            ]
-            if same := [it for it in alike if (it.request, it.tenant, it.config) == asked]:
+            running = [other for other in self._tasks if other.running]
+            alike = [other for other in running if isinstance(other.request, UpdateRequest) == single]
+            if same := [other for other in alike if (other.request, other.tenant, other.config) == asked]:
                 return same[0]
-            if isinstance(task.request, RebuildRequest) and claims.is_claimed(
-                self._kb.ledger, generations.REBUILD
-            ):
-                raise Refused(generations.BUSY)
-            if len(alike) >= (_MOST_RETRIES if single else 1):
-                raise Refused("Nothing was started, because other work is still running. Wait for it.")
-            self._tasks = [it for it in self._tasks[:-_KEPT] if it.running] + self._tasks[-_KEPT:] + [task]
+            if rebuild and claims.is_claimed(self._kb.ledger, generations.REBUILD):
+                raise HTTPException(409, generations.BUSY)
+            if len(alike) >= (_MAX_RETRIES if single else 1):
+                raise HTTPException(409, "Nothing was started, because other work is running. Wait for it.")
+            self._tasks = [old for old in self._tasks[:-_KEPT] if old.running] + self._tasks[-_KEPT:] + [task]
         threading.Thread(target=_run, args=[task, project], daemon=True).start()
         return task
 

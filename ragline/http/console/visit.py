@@ -1,4 +1,4 @@
-"""What a request must pass, and what its sender may then see."""
+"""Checks a console request's session and form, and works out what its admin may see."""
 
 import hmac
 import re
@@ -22,12 +22,12 @@ from ragline.schemas.errors import RaglineError
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    """An admin of one tenant sees the sources that are wholly that tenant's."""
+    """One request of a signed-in admin. An admin of one tenant sees the sources that are wholly its own."""
 
     kb: KnowledgeBase
     tasks: Tasks
     session: Session
-    config: Config  # The newest, or else the one that the server started with.
+    config: Config  # As the file is now. If that is unusable, as it was when the server started.
     config_error: str
     sources: list[str]
     tenants: list[str]
@@ -38,30 +38,29 @@ class Visit:
         return Share(self.session.tenant, self.sources) if self.session.tenant else None
 
     def cause(self, error: Exception | str) -> str:
-        """It may name hosts, and other tenants' paths."""
+        """Returns the error's text if this admin may see it. It may name hosts and other tenants' paths."""
         return str(error) if self.sees_all else "The cause is shown to an admin of all tenants."
 
     def sees(self, source: str) -> bool:
         return self.sees_all or source in self.sources
 
     def own_tasks(self) -> list[Task]:
-        return [it for it in self.tasks.recent() if self.sees_all or it.tenant == self.session.tenant]
+        return [task for task in self.tasks.recent() if self.sees_all or task.tenant == self.session.tenant]
 
 
 def cookie_name(request: Request) -> str:
-    """Cookies ignore ports, so two servers on one host would sign each other out."""
+    """Names the cookie by the port. Cookies ignore ports, so two servers on a host would share one."""
     port = re.search(r":(\d{1,5})$", request.headers.get("host", ""))
     return f"ragline-{port[1]}" if port else "ragline"
 
 
 async def _form(request: Request) -> dict[str, str]:
-    """Refuses a form that the browser says came from another site."""
+    """Reads a posted form, and refuses it if the browser says that it came from another site."""
     if request.method != "POST":
         return {}
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-    if site != "same-origin" and (
-        site or (origin and urlsplit(origin).netloc != request.headers.get("host"))
-    ):
+    other_origin = origin and urlsplit(origin).netloc != request.headers.get("host")
+    if site != "same-origin" and (site or other_origin):
         raise HTTPException(403, "That form came from another site. Nothing was changed.")
     return dict(parse_qsl((await request.body()).decode(errors="replace")))
 
@@ -72,23 +71,20 @@ Form = Annotated[dict[str, str], Depends(_form)]
 def _visit(request: Request, form: Form) -> Visit:
     state = request.app.state
     session = _session(request, state.sessions)
-    if request.method == "POST" and not hmac.compare_digest(
-        form.get("csrf", "").encode(), session.csrf.encode()
-    ):
+    sent = form.get("csrf", "").encode()
+    if request.method == "POST" and not hmac.compare_digest(sent, session.csrf.encode()):
         raise HTTPException(403, "That form is out of date. Nothing was changed. Load its page again.")
     try:
         config, config_error = current_project(state.kb).config, ""
     except RaglineError as error:
         config, config_error = state.kb.config, str(error)
     owners: dict[str, set[str]] = defaultdict(set)
-    recorded = [(name, it.settings) for name, it in recorded_sources(state.kb).items()]
+    recorded = [(name, source.settings) for name, source in recorded_sources(state.kb).items()]
     for name, settings in [*recorded, *config.sources.items()]:
         owners[name] |= tenants_of(settings)
-    sources = [
-        name for name, tenants in owners.items() if session.tenant is None or tenants == {session.tenant}
-    ]
+    sources = [name for name in owners if session.tenant is None or owners[name] == {session.tenant}]
     tenants = [session.tenant] if session.tenant else sorted(set[str]().union(*owners.values()))
-    # With no source, nothing says whose index this is.
+    # An index with no source belongs to no tenant, so one tenant's admin does not see all of it.
     sees_all = session.tenant is None or 0 < len(sources) == len(owners)
     visit = request.state.visit = Visit(
         state.kb, state.tasks, session, config, config_error, sources, tenants, sees_all
