@@ -11,12 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 
+from ragline.api import Ragline
 from ragline.http import routes
 from ragline.http.console.app import create_console
 from ragline.http.console.sessions import Sessions
 from ragline.http.gate import Gate, refusal, scopes_for
 from ragline.http.messages import Refusal
-from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.queue.intake import LeftOut
 from ragline.pipeline.queue.worker import Worker
 from ragline.schemas.errors import QueueFull, RaglineError
@@ -25,7 +25,7 @@ from ragline.schemas.errors import QueueFull, RaglineError
 _STATUSES = {QueueFull: 429, LeftOut: 422, ClientDisconnect: 400, RaglineError: 503, NoConnection: 503}
 
 
-def create_app(kb: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastAPI:
+def create_app(api: Ragline, worker: Worker, sessions: Sessions) -> FastAPI:
     app = FastAPI(
         title="Ragline",
         version="1",
@@ -35,13 +35,13 @@ def create_app(kb: KnowledgeBase, worker: Worker, sessions: Sessions) -> FastAPI
         responses={status: {"model": Refusal, "description": "The cause"} for status in ("4XX", "503")},
         generate_unique_id_function=lambda route: route.name,
     )
-    routes.add_writing(app, kb, worker)
-    routes.add_reading(app, kb)
-    routes.add_probes(app, kb, worker)
-    console = create_console(kb, sessions)
+    routes.add_writing(app, api.kb, worker)
+    routes.add_reading(app, api)
+    routes.add_probes(app, api.kb, worker)
+    console = create_console(api, sessions)
     console.add_exception_handler(ClientDisconnect, _refuse)  # Else each half-sent form logs a traceback.
     app.router.routes.append(Route("/console{rest:path}", console))
-    app.add_middleware(Gate, verifier=sessions.verifier, settings=kb.config.server)
+    app.add_middleware(Gate, verifier=sessions.verifier, settings=api.project.config.server)
     for kind in (HTTPException, RequestValidationError, ValidationError, *_STATUSES):
         app.add_exception_handler(kind, _refuse)
     _document_tokens(app.openapi())

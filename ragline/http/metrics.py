@@ -4,6 +4,7 @@ import time
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from ragline.pipeline.executor import Executor
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs, runs
 from ragline.schemas.upkeep import ReconcileReport
@@ -15,10 +16,7 @@ DROPPED = Counter("ragline_dropped_pushes", "Pushes that were older than the ver
 UPDATE_FAILURES = Counter("ragline_update_failures", "Updates that could not run to their end.")
 STAGE_SECONDS = Histogram("ragline_stage_seconds", "One stage on one batch.", ["stage"], buckets=_BINS)
 SEARCH_SECONDS = Histogram("ragline_search_seconds", "One search.")
-
-
-def time_stage(stage: str, seconds: float) -> None:
-    STAGE_SECONDS.labels(stage).observe(seconds)
+EXECUTOR = Executor(timer=lambda stage, seconds: STAGE_SECONDS.labels(stage).observe(seconds))
 
 
 def render(kb: KnowledgeBase) -> bytes:

@@ -9,26 +9,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
+from ragline.api import Ragline
 from ragline.http import connections, logs, metrics
 from ragline.http.app import create_app
 from ragline.http.auth import Verifier
 from ragline.http.console.sessions import Sessions
 from ragline.pipeline.converge.generations import ensure_live
 from ragline.pipeline.embed import embedder
-from ragline.pipeline.executor import Executor, Progress
-from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.operations.dispatch import execute
 from ragline.pipeline.parse import sandbox
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.queue.worker import Worker
 from ragline.pipeline.run import Run
-from ragline.pipeline.search import search
-from ragline.schemas.access import Reader
 from ragline.schemas.config import Project
 from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 from ragline.schemas.jobs import Job, UpdateRequest
 from ragline.schemas.reports import SyncReport
-from ragline.schemas.search import SearchRequest
 
 _STOP_SECONDS = 2  # For requests, then for each of the worker's lanes. A container gets 10 s in all to stop.
 _log = logging.getLogger("ragline")
@@ -40,15 +35,16 @@ def serve(project: Project, host: str, port: int) -> None:
     sys.setswitchinterval(0.0005)  # Else each I/O call of a request waits 5 ms for a busy worker.
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        kb = stack.enter_context(KnowledgeBase(project, create=True))
+        api = stack.enter_context(Ragline(project))
+        kb = api.kb
         kb.check_owner()
         stack.callback(sandbox.close)
         for name in recorded_sources.record_if_new(Run(kb)):
             _log.warning("%s: the ledger has newer rules than this config, and those hold.", name)
-        worker = Worker(kb, partial(_update, kb))
+        worker = Worker(kb, partial(_update, api))
         sessions = Sessions(Verifier(project))
-        app = create_app(kb, worker, sessions)
-        _warm(kb)
+        app = create_app(api, worker, sessions)
+        _warm(api)
         worker.start()
         stack.callback(_stop, worker)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -81,21 +77,21 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _warm(kb: KnowledgeBase) -> None:
+def _warm(api: Ragline) -> None:
     """Starts a parser and loads the model, so that the first request does not wait for them."""
-    sandbox.parse_isolated([(b"# Warm\n\nThe parser is ready.", ".md", "auto")], kb.config.parsing)
+    sandbox.parse_isolated([(b"# Warm\n\nThe parser is ready.", ".md", "auto")], api.project.config.parsing)
     try:
-        embedder.count_tokens(ensure_live(kb).recipe.embedding, ["warm"])
-        search(kb, SearchRequest(query="warm"), Reader())
+        embedder.count_tokens(ensure_live(api.kb).recipe.embedding, ["warm"])
+        api.search("warm")
     except (TransientError, CollectionLost) as error:  # Events can be queued meanwhile.
         _log.warning("%s", error)
 
 
-def _update(kb: KnowledgeBase, request: UpdateRequest, claimed: Sequence[Job]) -> SyncReport:
+def _update(api: Ragline, request: UpdateRequest, claimed: Sequence[Job]) -> SyncReport:
     """Runs a job's update in this process and never as a flow, so that it cannot wait on Prefect."""
     logs.LABELS.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [job.id for job in claimed]})
     with metrics.UPDATE_FAILURES.count_exceptions():
-        report = execute(kb, request, Executor(metrics.time_stage), Progress())
+        report = api.run(request, executor=metrics.EXECUTOR)
     assert isinstance(report, SyncReport)
     _log.info("Updated.", extra={"documents": report.documents.model_dump(), "seconds": report.seconds})
     return report

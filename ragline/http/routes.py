@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Query, Request, Res
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Json
 
+from ragline.api import Ragline
 from ragline.http import intake, metrics
 from ragline.http.commits import GroupCommit
 from ragline.http.gate import BODY_MB
@@ -16,7 +17,6 @@ from ragline.http.messages import Acknowledged, Health, Hint, JobStatus, Search
 from ragline.pipeline.converge.generations import check_ready
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.queue.worker import Worker
-from ragline.pipeline.search import search as find
 from ragline.schemas.access import Metadata, Sidecar
 from ragline.schemas.base import Frozen
 from ragline.schemas.errors import RaglineError
@@ -107,7 +107,8 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
         return queued(accepted) if accepted else Acknowledged()
 
 
-def add_reading(app: FastAPI, kb: KnowledgeBase) -> None:
+def add_reading(app: FastAPI, api: Ragline) -> None:
+    kb = api.kb
     searches = partial(to_thread.run_sync, limiter=CapacityLimiter(4))
     lookups = partial(to_thread.run_sync, limiter=CapacityLimiter(1))
 
@@ -117,7 +118,7 @@ def add_reading(app: FastAPI, kb: KnowledgeBase) -> None:
         if search.rerank and not kb.config.server.rerank:
             raise HTTPException(403, "This server does not rerank. To allow it, set server.rerank = true.")
         with metrics.SEARCH_SECONDS.time():
-            return await searches(find, kb, search, request.auth.reader)
+            return await searches(partial(api.search, **dict(search), **dict(request.auth.reader)))
 
     @app.get("/v1/jobs/{id}", dependencies=_only())
     async def get_job(request: Request, id: str) -> JobStatus:

@@ -1,6 +1,7 @@
 """A real server process on loopback, and requests to it."""
 
 import json
+import re
 import time
 from datetime import UTC, datetime
 
@@ -72,6 +73,12 @@ class Server:
         answer = self.ask("POST", "/v1/search", token, json={"query": query, "mode": "bm25"} | more)
         assert answer.status_code == 200, answer.text
         return sorted({hit["path"] for hit in answer.json()["hits"]})
+
+    def press(self, path):
+        """Presses a button of the console, and returns the page of its task once that has ended."""
+        form = dict(re.findall(r'name="(csrf)" value="([^"]*)"', self.ask("GET", "/console").text))
+        task = self.ask("POST", f"/console{path}", data=form).headers["location"]
+        return until(lambda: "http-equiv" not in (text := self.ask("GET", task).text) and text)
 
     def metrics(self):
         lines = (line.rpartition(" ") for line in self.ask("GET", "/metrics").text.splitlines())

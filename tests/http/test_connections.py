@@ -4,10 +4,12 @@ import json
 import resource
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
 
+from ragline.pipeline.knowledge_base import KnowledgeBase
 from tests.http.running import Server, until
 from tests.http.test_webhooks import SECRET, github
 from tests.kit import Home
@@ -20,6 +22,7 @@ STALLED = [
         f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: 5000\r\n\r\nhalf"
         for path in ("/v1/webhooks/docs", "/v1/search", "/console/sign-in")
     ),
+    "POST /v1/webhooks/docs HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n",
 ]
 
 
@@ -96,3 +99,17 @@ def test_a_webhook_may_be_as_large_as_githubs_and_other_requests_may_not(server)
 
 def test_the_config_can_allow_reranking(server):
     assert server.found("nowhere", rerank=True) == []  # With no candidates, no model is loaded.
+
+
+def test_a_client_may_wait_for_the_server_longer_than_the_timeout(server):
+    with KnowledgeBase(server.project) as kb, ThreadPoolExecutor() as threads:
+        with kb.ledger.writing():
+            push = threads.submit(server.push, "waits.md", "The tapir swims.")
+            time.sleep(1.5)
+        assert push.result().status_code == 202
+
+
+def test_behind_a_tls_proxy_the_consoles_cookie_is_secure(server):
+    proxied = {"X-Forwarded-Proto": "https", "X-Forwarded-For": "127.0.0.2"}
+    answer = server.http.post("/console/sign-in", data={"token": server.admin}, headers=proxied)
+    assert "secure" in answer.headers["set-cookie"].lower()

@@ -1,8 +1,13 @@
 import os
+import re
+import select
 import socket
 
+import pytest
+
 from ragline.pipeline.ledger import tables
-from tests.http.running import Server, until
+from ragline.schemas.ledger import document_id
+from tests.http.running import SECRET, Server, signed, until
 from tests.kit import finish, prose, start
 
 
@@ -44,3 +49,25 @@ def test_with_qdrant_out_of_reach_searches_get_503_and_events_are_kept(home):
             assert search.status_code == server.http.get("/readyz").status_code == 503
             assert server.http.get("/healthz").status_code == 200 and server.event("a.md").status_code == 202
     assert "hush-hush" not in search.text + server.log.read_text()
+
+
+@pytest.mark.parametrize("state", ["down", "hanging"])
+def test_no_update_waits_on_prefect(home, state):
+    home.configure(f'secret = "{SECRET}"\n[sources.inbox]\nurl = "push:"')
+    for name in ("event.md", "hook.md", "retry.md"):
+        home.write(name, f"An okapi in {name}")
+    with socket.socket() as prefect:
+        prefect.bind(("127.0.0.1", 0))
+        if state == "hanging":
+            prefect.listen()
+        url = f"http://127.0.0.1:{prefect.getsockname()[1]}/api"
+        with Server(home.root, env={"PREFECT_API_URL": url, "PYTHONPROFILEIMPORTTIME": "1"}) as server:
+            hook = server.http.post("/v1/webhooks/docs", **signed({"paths": ["hook.md"]}))
+            for answer in (hook, server.event("event.md", "retry.md"), server.push("push.md", "An okapi.")):
+                assert server.ended(answer)["state"] == "done"
+            assert server.found("okapi") == ["event.md", "hook.md", "push.md", "retry.md"]
+            home.write("retry.md", "A tapir.")
+            assert "1 updated" in server.press(f"/documents/{document_id('docs', 'retry.md')}/retry")
+        assert state == "down" or not select.select([prefect], [], [], 0)[0]
+    imported = re.findall(r"^import time:.*\| +(\w+)", server.log.read_text(), re.MULTILINE)
+    assert "fastapi" in imported and "prefect" not in imported

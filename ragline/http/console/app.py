@@ -6,20 +6,20 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, RedirectResponse
 
+from ragline.api import Ragline
 from ragline.http.console import actions, documents, generations, overview, search
 from ragline.http.console.render import FOLDER, link, page
 from ragline.http.console.sessions import Session, Sessions
 from ragline.http.console.tasks import Tasks
 from ragline.http.console.visit import Form, Visitor, cookie_name
-from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.schemas.errors import RaglineError
 
 routes = APIRouter()
 
 
-def create_console(kb: KnowledgeBase, sessions: Sessions) -> FastAPI:
+def create_console(api: Ragline, sessions: Sessions) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.state.kb, app.state.sessions, app.state.tasks = kb, sessions, Tasks(kb)
+    app.state.api, app.state.kb, app.state.sessions, app.state.tasks = api, api.kb, sessions, Tasks(api.kb)
     for part in (routes, *(module.routes for module in (overview, documents, search, generations, actions))):
         app.include_router(part, prefix="/console")
     for kind in (HTTPException, RequestValidationError, ValidationError, RaglineError):

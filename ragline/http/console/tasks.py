@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 
 from starlette.exceptions import HTTPException
 
+from ragline.api import Ragline
 from ragline.flows.launch import perform
+from ragline.http.metrics import EXECUTOR
 from ragline.pipeline.config import load_project
 from ragline.pipeline.converge import generations
 from ragline.pipeline.executor import Progress
@@ -101,7 +103,11 @@ class Tasks:
 def _run(task: Task, project: Project) -> None:
     _log.info("The console started %s.", type(task.request).__name__.removesuffix("Request").lower())
     try:
-        task.report = perform(project, task.request, task, prefect=False)
+        with Ragline(project) as api:
+            if isinstance(task.request, UpdateRequest):  # An update never waits on Prefect.
+                task.report = api.run(task.request, executor=EXECUTOR, progress=task)
+            else:
+                task.report = perform(api, task.request, task, prefect=False)
     except (RaglineError, OSError) as error:
         task.error = str(error)
     except Exception as error:

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 from fastapi import Depends, Request
 from starlette.exceptions import HTTPException
 
+from ragline.api import Ragline
 from ragline.http.console.sessions import Session, Sessions
 from ragline.http.console.tasks import Task, Tasks, current_project
 from ragline.http.intake import recorded_sources
@@ -24,6 +25,7 @@ from ragline.schemas.errors import RaglineError
 class Visit:
     """One request of a signed-in admin. An admin of one tenant sees the sources that are wholly its own."""
 
+    api: Ragline
     kb: KnowledgeBase
     tasks: Tasks
     session: Session
@@ -87,7 +89,7 @@ def _visit(request: Request, form: Form) -> Visit:
     # An index with no source belongs to no tenant, so one tenant's admin does not see all of it.
     sees_all = session.tenant is None or 0 < len(sources) == len(owners)
     visit = request.state.visit = Visit(
-        state.kb, state.tasks, session, config, config_error, sources, tenants, sees_all
+        state.api, state.kb, state.tasks, session, config, config_error, sources, tenants, sees_all
     )
     return visit
 
