@@ -3,6 +3,7 @@
 Each method imports the pipeline's modules when it runs, so that a call pays only for what it uses.
 """
 
+import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from ragline.handle import Handle
-from ragline.pipeline.config import explain, load_project
+from ragline.pipeline.config import FILE_NAME, explain, load_project
 from ragline.schemas.access import DEFAULT_TENANT, Reader, Sidecar
 from ragline.schemas.config import Project
 from ragline.schemas.errors import RaglineError
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=BaseModel)
 StrPath = str | os.PathLike[str]
-FilterValue = str | int | float | bool
 
 
 class BadArgument(RaglineError, ValueError):
@@ -51,21 +51,22 @@ def open(config: StrPath | None = None) -> "Ragline":
     """Opens the knowledge base of a config file. Nothing is created until the first write.
 
     The default is the CLI's: $RAGLINE_CONFIG, else ./ragline.toml, else the default settings.
+    An edit of that file applies from the next operation on, as it would to the next command.
     """
-    return Ragline(load_project(None if config is None else Path(config)))
+    project = load_project(None if config is None else Path(config))
+    return Ragline(project, follow=project.file or Path(FILE_NAME).absolute())
 
 
 class Ragline:
     """A knowledge base. Threads may share it, and other processes may use the same state meanwhile.
 
     A document that fails is listed in the operation's report. An operation that cannot run raises
-    RaglineError. `restore_rules` lets the config bring back rules that newer ones have replaced in the
-    ledger. Pass it only on a person's direct command, since a stale config could widen access.
+    RaglineError.
     """
 
-    def __init__(self, project: Project) -> None:
-        self.project = project
-        self._handle = Handle()
+    def __init__(self, project: Project, follow: Path | None = None) -> None:
+        """`follow` is a config file to load again whenever it changes. Without it, the config is fixed."""
+        self._handle = Handle(project, follow)
 
     def __enter__(self) -> Self:
         return self
@@ -78,9 +79,14 @@ class Ragline:
         self._handle.close()
 
     @property
+    def project(self) -> Project:
+        """The config, its file and the state folder."""
+        return self._handle.project
+
+    @property
     def kb(self) -> "KnowledgeBase":
         """The internal knowledge base, for Ragline's own front doors. It creates the state if need be."""
-        with self._handle.use(self.project, create=True) as kb:
+        with self._handle.use(create=True) as kb:
             return kb
 
     # Operations, which may change the index.
@@ -97,7 +103,7 @@ class Ragline:
         from ragline.pipeline.executor import Executor, Progress
         from ragline.pipeline.operations.dispatch import execute
 
-        with self._handle.use(self.project, create=not getattr(request, "dry_run", False)) as kb:
+        with self._handle.use(create=not getattr(request, "dry_run", False)) as kb:
             return execute(kb, request, executor or Executor(), progress or Progress(), url)
 
     def _run(self, kind: "type[Request]", progress: "Progress | None" = None, **fields: object) -> Report:
@@ -120,7 +126,8 @@ class Ragline:
 
         `name` names a new `location`. `allow_mass_delete` applies the deletions that the brake would hold.
         `allow_wider_access` releases the documents that are held under their old access, and `only` narrows
-        that to some globs.
+        that to some globs. `restore_rules` lets the config bring back rules that newer ones have replaced.
+        Pass it only on a person's direct command, because an outdated copy of a config could widen access.
         """
         request = checked(
             SyncRequest,
@@ -141,7 +148,7 @@ class Ragline:
         from ragline.pipeline.run import Run
 
         request = checked(UpdateRequest, source=source, paths=paths)
-        with self._handle.use(self.project, create=True) as kb:
+        with self._handle.use(create=True) as kb:
             kb.check_owner()
             record_if_new(Run(kb))
         return cast(SyncReport, self.run(request))
@@ -154,7 +161,7 @@ class Ragline:
         """Accepts failed documents until their files change, and returns them. The default is all."""
         from ragline.pipeline.operations.sync import acknowledge
 
-        with self._handle.use(self.project) as kb:
+        with self._handle.use() as kb:
             return acknowledge(kb, source, path)
 
     def push(
@@ -182,12 +189,12 @@ class Ragline:
         return self._push(source, path, None, Sidecar(), version)
 
     def _push(self, source: str, path: str, data: bytes | None, own: Sidecar, version: int | None) -> Outcome:
-        from ragline.pushing import push_and_index
+        from ragline.pipeline.queue.push_now import push_and_index
 
         [path] = checked(UpdateRequest, source=source, paths=[path]).paths
         if version is not None and not (isinstance(version, int) and 0 <= version < 2**63):
             raise BadArgument("version: give a whole number from 0 to 2**63 - 1")
-        with self._handle.use(self.project, create=True) as kb:
+        with self._handle.use(create=True) as kb:
             return push_and_index(kb, source, path, data, own, version)
 
     def reconcile(
@@ -196,15 +203,14 @@ class Ragline:
         dry_run: bool = False,
         adopt: bool = False,
         allow_mass_delete: bool = False,
-        restore_rules: bool = False,
         progress: "Progress | None" = None,
     ) -> ReconcileReport:
         """Compares sources, ledger and Qdrant, and repairs what differs.
 
         `adopt` moves the index to this qdrant.url, or takes over one that another ledger wrote.
         """
-        options = {"adopt": adopt, "allow_mass_delete": allow_mass_delete, "restore_rules": restore_rules}
-        return cast(ReconcileReport, self._run(ReconcileRequest, progress, dry_run=dry_run, **options))
+        request = checked(ReconcileRequest, dry_run=dry_run, adopt=adopt, allow_mass_delete=allow_mass_delete)
+        return cast(ReconcileReport, self.run(request, progress=progress))
 
     def rebuild(
         self,
@@ -247,7 +253,7 @@ class Ragline:
         """Writes a consistent copy of the SQLite ledger to a new file, or over an earlier backup."""
         from ragline.pipeline.operations.backup import backup
 
-        with self._handle.use(self.project) as kb:
+        with self._handle.use() as kb:
             backup(kb, Path(file))
 
     # Views, which change nothing.
@@ -260,7 +266,7 @@ class Ragline:
         mode: Mode = "hybrid",
         tenant: str = DEFAULT_TENANT,
         principals: Collection[str] = (),
-        filter: Mapping[str, FilterValue | Sequence[FilterValue]] | None = None,
+        filter: dict[str, Any] | None = None,
         phrasings: Collection[str] = (),
         exclude: Collection[str] = (),
         max_tokens: int | None = None,
@@ -268,9 +274,9 @@ class Ragline:
     ) -> SearchResult:
         """Finds the best passages among those that `principals` may read in `tenant`.
 
-        With no principals it finds only open documents. A hit has one of the values of every key in
-        `filter`. `phrasings` are other ways to ask the same, `exclude` has the `chunk_id` of hits to leave
-        out, and `max_tokens` is a budget for all hits' passages. `rerank` has a cross-encoder order the best.
+        With no principals it finds only open documents. `filter` gives each key a value, or a list of
+        which a hit has one. `phrasings` are other ways to ask the same, `exclude` has the `chunk_id` of hits
+        to leave out, and `max_tokens` limits all hits' passages. `rerank` has a cross-encoder order the best.
         """
         from ragline.pipeline.search import search
 
@@ -280,13 +286,13 @@ class Ragline:
             query=query,
             top_k=top_k,
             mode=mode,
-            filter={} if filter is None else dict(filter) if isinstance(filter, Mapping) else filter,
+            filter={} if filter is None else filter,
             phrasings=phrasings,
             exclude=exclude,
             max_tokens=max_tokens,
             rerank=rerank,
         )
-        with self._handle.use(self.project) as kb:
+        with self._handle.use(reload=False) as kb:
             return search(kb, request, reader)
 
     def read(
@@ -306,15 +312,19 @@ class Ragline:
         request = checked(
             PassageRequest, chunk_id=chunk_id, scope=scope, offset=offset, max_tokens=max_tokens
         )
-        with self._handle.use(self.project) as kb:
+        with self._handle.use(reload=False) as kb:
             return read_passage(kb, request, reader)
 
     def status(self) -> Status:
         """Returns counts, generations, failures and the last runs, of all tenants."""
         from ragline.pipeline.views.status import status
 
-        with self._handle.use(self.project) as kb:
+        with self._handle.use() as kb:
             kb.check_owner()
+            try:
+                kb.check_present()
+            except RaglineError as error:  # The counts are still true, and the next sync repairs this.
+                logging.getLogger("ragline").warning("%s", error)
             return status(kb, kb.config)
 
     def health(self) -> "Health":
@@ -322,21 +332,21 @@ class Ragline:
         from ragline.pipeline.views.health import health
         from ragline.pipeline.views.status import status
 
-        with self._handle.use(self.project) as kb:
+        with self._handle.use() as kb:
             return health(kb, kb.config, status(kb, kb.config))
 
     def history(self, source: str, path: str) -> History:
         """Returns a document's versions and audit trail. `path` is relative to the source."""
         from ragline.pipeline.views.status import history
 
-        with self._handle.use(self.project) as kb:
+        with self._handle.use() as kb:
             return history(kb, source, path)
 
     def inspect(self, file: StrPath) -> Inspection:
         """Parses and chunks any file, and stores nothing. Raises DocumentError or Skipped as a sync would."""
         from ragline.pipeline.views.inspect import inspect_file
 
-        return inspect_file(self.project.config, Path(file))
+        return inspect_file(self._handle.reloaded().config, Path(file))
 
     def evaluate(self, golden: StrPath, *, generations: Sequence[int] = (), top_k: int = 10) -> "Evaluation":
         """Scores the live generation on a golden set, or compares `generations` with the first of them."""
@@ -345,7 +355,7 @@ class Ragline:
         from ragline.pipeline.evaluate.scoring import evaluate
 
         top_k = checked(SearchRequest, query="", top_k=top_k).top_k
-        with self._handle.use(self.project) as kb:
+        with self._handle.use() as kb:
             queries, live = load_golden(Path(golden)), require_live(kb)
             chosen = [find_generation(kb, id) for id in dict.fromkeys(generations)] or [live]
             return evaluate(kb, queries, chosen, top_k)

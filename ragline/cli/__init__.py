@@ -26,19 +26,16 @@ app.add_typer(serving.commands)
 
 def main() -> None:
     gc.set_threshold(50_000)  # Imports and batches make many objects, and few cycles.
-    sys.setswitchinterval(0.001)  # A thread that is back from the disk or the model waits this long to go on.
+    sys.setswitchinterval(0.001)  # A thread that returns from I/O or the model waits this long for the GIL.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if any("\ud800" <= letter <= "\udfff" for argument in sys.argv[1:] for letter in argument):
-        typer.echo("An argument is not valid UTF-8. Check the terminal's encoding.", err=True)
-        sys.exit(2)
     try:
         app()
     except SystemExit as ending:
         if ending.code not in (2, 130):
-            gc.freeze()  # Or Python's last collection goes through every imported module.
+            gc.freeze()  # Otherwise the garbage collection at exit walks every imported module.
             raise
         if pool := sys.modules.get("ragline.pipeline.parse.sandbox"):
             pool.close_for_good()
-        # The stores are closed by now. A thread that is still deep in a document has nothing to save.
+        # The stores are closed by now. Threads that still work on a document have nothing to save.
         sys.stdout.flush()
         os._exit(int(ending.code))

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,9 +14,8 @@ from ragline.schemas.errors import RaglineError
 from ragline.text import visible
 
 if TYPE_CHECKING:
-    from ragline.pipeline.knowledge_base import KnowledgeBase
+    from ragline.api import Ragline
     from ragline.pipeline.operations.dispatch import Request
-    from ragline.schemas.config import Project
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config. Default: ./ragline.toml, if any.")
@@ -27,74 +26,60 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would be
 MassDeleteOption = Annotated[
     bool, typer.Option("--allow-mass-delete", help="Apply the deletions that the brake would hold.")
 ]
+TenantOption = Annotated[str, typer.Option(help="The tenant to search in.")]
+PrincipalOption = Annotated[list[str] | None, typer.Option(help="Who is asking. May be repeated.")]
 PrefectOption = Annotated[
     bool, typer.Option("--prefect", help="Run as a Prefect flow, on a local server if no API is configured.")
 ]
 
 
 def say(*lines: str, err: bool = False, bold: bool = False) -> None:
-    """Prints text as text: nothing in a document or a file's name can steer the terminal, or start a line."""
+    """Prints each line with its control characters escaped, so that no document can steer the terminal."""
     for line in lines:
         typer.secho(visible(line).replace("\n", "\\n"), err=err, bold=bold or None)
 
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(visible(self.format(record)), file=sys.stderr)  # Looked up each time: tests replace it.
+        print(visible(self.format(record)), file=sys.stderr)  # Tests and the progress bar replace stderr.
 
 
 @contextmanager
-def project_of(config: Path | None) -> Iterator["Project"]:
+def opened(config: Path | None) -> Iterator["Ragline"]:
+    """Opens the API for one command. An error that a person can fix becomes a message and an exit status."""
+    from ragline.api import Ragline
     from ragline.pipeline.config import load_project
 
     log = logging.getLogger("ragline")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
-    with explained():
-        yield load_project(config)
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turns every error that a person can mend into one message and a status."""
-    from pydantic import ValidationError
-
-    from ragline.pipeline.config import explain
-    from ragline.schemas.access import Reader
-
     try:
-        yield
+        with Ragline(load_project(config)) as api:
+            yield api
     except KeyboardInterrupt:
         say("Stopped. What was finished is kept, and the same command goes on from there.", err=True)
         raise typer.Exit(130) from None
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
-    except (RaglineError, OSError, ValidationError) as error:
-        message = explain(error, Reader) if isinstance(error, ValidationError) else str(error)
-        say(*message.split("\n"), err=True)
+    except (RaglineError, OSError, UnicodeError) as error:
+        say(*str(error).split("\n"), err=True)
         raise typer.Exit(2) from None
 
 
-@contextmanager
-def opened(config: Path | None) -> Iterator["KnowledgeBase"]:
-    with project_of(config) as project:
-        from ragline.pipeline.knowledge_base import KnowledgeBase
-
-        with KnowledgeBase(project) as kb:
-            yield kb
-
-
-def perform(request: "Request", config: Path | None, as_json: bool, prefect: bool = False) -> None:
-    with project_of(config) as project:
+def perform(
+    kind: "type[Request]", config: Path | None, as_json: bool, prefect: bool = False, **options: object
+) -> None:
+    """Runs an operation, as a flow or directly, prints its report, and exits 1 if it needs a person."""
+    with opened(config) as api:
+        from ragline.api import checked
         from ragline.cli import show
-        from ragline.cli.progress import ProgressLine
+        from ragline.cli.progress import StderrProgress
         from ragline.flows import launch
-        from ragline.schemas.reports import RulesRequest
 
-        if isinstance(request, RulesRequest):  # A person gave this command, which a schedule cannot claim.
-            request = request.model_copy(update={"restore_rules": True})
-        with ProgressLine() as progress:
-            report = launch.perform(project, request, progress, prefect)
+        if "restore_rules" in kind.model_fields:  # Only a person's command may bring back older rules.
+            options["restore_rules"] = True
+        with closing(StderrProgress()) as progress:
+            report = launch.perform(api, checked(kind, **options), progress, prefect)
         show.report(report, show.operation, as_json)
     raise typer.Exit(int(report.needs_a_person))

@@ -27,34 +27,29 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score retrieval on a golden set, and compare generations."""
-    with opened(config) as kb:
+    with opened(config) as api:
         from ragline.cli import show
-        from ragline.pipeline.converge.generations import find_generation, require_live
-        from ragline.pipeline.evaluate.golden import load_golden
-        from ragline.pipeline.evaluate.scoring import evaluate
 
-        queries, live = load_golden(golden), require_live(kb)
-        chosen = [find_generation(kb, id) for id in dict.fromkeys(generation or ())] or [live]
-        show.report(evaluate(kb, queries, chosen, top_k), _show, as_json)
+        show.report(api.evaluate(golden, generations=generation or (), top_k=top_k), _show, as_json)
 
 
-def _show(found: "Evaluation") -> None:
+def _show(evaluation: "Evaluation") -> None:
     from ragline.cli.show import lines
 
-    say(f"Queries: {found.queries:,}. Top {found.top_k}.")
+    say(f"Queries: {evaluation.queries:,}. Top {evaluation.top_k}.")
     say(f"{'generation':<16}{''.join(f'{name:>10}' for name in _NAMES.values())}  model", bold=True)
-    for it in found.generations:
-        figures = "".join(f"{_figure(getattr(it, name)):>10}" for name in _NAMES)
-        say(f"{f'{it.generation} ({it.state})':<16}{figures}  {it.embedding_model}")
-    for it in found.generations:
-        if it.stale_documents:
-            say("", f"Generation {it.generation} is behind the ledger on {it.stale_documents:,} documents.")
+    for scores in evaluation.generations:
+        figures = "".join(f"{_figure(getattr(scores, name)):>10}" for name in _NAMES)
+        say(f"{f'{scores.generation} ({scores.state})':<16}{figures}  {scores.embedding_model}")
+    first = evaluation.generations[0].generation
+    for scores in evaluation.generations:
+        id = scores.generation
+        if scores.stale_documents:
+            say("", f"Generation {id} is behind the ledger on {scores.stale_documents:,} documents.")
         sections = {
-            f"Worse in generation {it.generation} than in {found.generations[0].generation}": [
-                _change(worse) for worse in it.worse
-            ],
-            f"Labelled, but not in generation {it.generation}": it.not_indexed,
-            f"Labelled, but closed to the query's tenant and principals in {it.generation}": it.not_readable,
+            f"Worse in generation {id} than in {first}": [_change(worse) for worse in scores.worse],
+            f"Labelled, but not in generation {id}": scores.not_indexed,
+            f"Labelled, but closed to the query's tenant and principals in {id}": scores.not_readable,
         }
         for title, items in sections.items():
             if items:

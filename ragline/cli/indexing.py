@@ -1,5 +1,6 @@
 """Commands that change the index."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,6 @@ from ragline.cli.common import (
     JsonOption,
     MassDeleteOption,
     PrefectOption,
-    explained,
     opened,
     perform,
     say,
@@ -78,17 +78,19 @@ def sync(
     """Bring the index up to date with its sources."""
     from ragline.schemas.reports import SyncRequest
 
-    with explained():
-        request = SyncRequest(
-            location=location,
-            name=name,
-            sources=tuple(source or ()),
-            dry_run=dry_run,
-            allow_mass_delete=allow_mass_delete,
-            allow_wider_access=allow_wider_access,
-            only=tuple(only or ()),
-        )
-    perform(request, config, as_json, prefect)
+    perform(
+        SyncRequest,
+        config,
+        as_json,
+        prefect,
+        location=location,
+        name=name,
+        sources=source or (),
+        dry_run=dry_run,
+        allow_mass_delete=allow_mass_delete,
+        allow_wider_access=allow_wider_access,
+        only=only or (),
+    )
 
 
 @commands.command()
@@ -96,7 +98,7 @@ def retry(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Sync, and try failed documents and dead letters again although nothing has changed."""
     from ragline.schemas.reports import SyncRequest
 
-    perform(SyncRequest(retry=True, rehash=True), config, as_json)
+    perform(SyncRequest, config, as_json, retry=True, rehash=True)
 
 
 @commands.command()
@@ -107,16 +109,10 @@ def acknowledge(
     as_json: JsonOption = False,
 ) -> None:
     """Accept failed documents until their files change, so that only new failures need a person."""
-    with opened(config) as kb:
-        import json
-
-        from ragline.pipeline.operations import sync
-
-        failures = sync.acknowledge(kb, source, path)
+    with opened(config) as api:
+        failures = api.acknowledge(source, path)
         if as_json:
-            print(json.dumps({"acknowledged": [it.model_dump() for it in failures]}))
+            print(json.dumps({"acknowledged": [failure.model_dump() for failure in failures]}))
         else:
-            say(
-                *[f"Acknowledged: {it.source}/{it.path}: {it.reason}" for it in failures]
-                or ["Nothing has failed."]
-            )
+            lines = [f"Acknowledged: {failed.source}/{failed.path}: {failed.reason}" for failed in failures]
+            say(*lines or ["Nothing has failed."])

@@ -1,63 +1,70 @@
-"""Progress on stderr: one line that is redrawn on a terminal, and a line now and then in a log."""
+"""Shows progress on stderr: a bar on a terminal, and a plain line now and then in a log."""
 
-import logging
 import sys
 import time
 from contextlib import suppress
-from typing import Self
+from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from ragline.pipeline.executor import Progress
 
+if TYPE_CHECKING:
+    import rich.progress
 
-class ProgressLine(Progress):
+_SECONDS_BETWEEN_LINES = 5
+
+
+class StderrProgress(Progress):
     def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
+        self._bar: rich.progress.Progress | None = None
         self._documents = self._all_documents = self._all_size = self._chunks = 0
         self._size = 0.0
-        self._started = self._shown = time.monotonic()
-        # The first step pays for loading the model, so the rate is taken from its end.
+        self._logged = time.monotonic()
+        # The time, size and chunks after the first step. Rates leave that step out, as it loads the model.
         self._first: tuple[float, float, int] | None = None
 
     def expect(self, documents: int, size: int) -> None:
-        if not self._all_documents:
-            self._started = self._shown = time.monotonic()
+        if documents and not self._all_documents:
+            self._logged = time.monotonic()
+            self._bar = _start_bar() if sys.stderr.isatty() else None
         self._all_documents += documents
         self._all_size += size
-        if self._terminal and documents:
-            self._show(f"{self._documents}/{self._all_documents} documents")
+        self._show()
 
     def advance(self, documents: int, size: float, chunks: int) -> None:
         self._documents += documents
         self._size += size
         self._chunks += chunks
-        now = time.monotonic()
-        since, size_then, chunks_then = self._first or (self._started, 0.0, 0)
-        self._first = self._first or (now, self._size, self._chunks)
-        if now - self._shown < (0.1 if self._terminal else 5) or self._size <= size_then:
-            return
-        self._shown = now
-        left = round(max(0, self._all_size - self._size) * (now - since) / (self._size - size_then))
-        self._show(
-            f"{min(self._size / self._all_size, 0.99):4.0%}  "  # What is embedded is still to be written.
-            f"{self._documents}/{self._all_documents} documents, "
-            f"{(self._chunks - chunks_then) / (now - since):.0f} chunks/s, "
-            f"{left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
-        )
+        self._first = self._first or (time.monotonic(), self._size, self._chunks)
+        self._show()
 
-    def _show(self, line: str) -> None:
-        with suppress(OSError):  # A reader that has gone is no reason to stop the work.
-            sys.stderr.write(f"\x1b[K{line}\r" if self._terminal else f"{line}\n")
-            sys.stderr.flush()
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
 
-    def _clear(self, _: object = None) -> bool:
-        if self._terminal:
-            self._show("")
-        return True
+    def _show(self) -> None:
+        now, line = time.monotonic(), f"{self._documents}/{self._all_documents} documents"
+        if self._first and self._size > self._first[1]:
+            since, size, chunks = self._first
+            left = max(0, self._all_size - self._size) * (now - since) / (self._size - size)
+            rate = (self._chunks - chunks) / (now - since)
+            line += f", {rate:.0f} chunks/s, {timedelta(seconds=round(left))} left"
+        done = min(self._size / max(1, self._all_size), 0.99)  # What is embedded must still be written.
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=done, description=line)
+        elif self._all_documents and now - self._logged >= _SECONDS_BETWEEN_LINES:
+            self._logged = now
+            with suppress(OSError):  # A closed pipe is no reason to stop the work.
+                print(f"{done:4.0%}  {line}", file=sys.stderr, flush=True)
 
-    def __enter__(self) -> Self:
-        logging.getLogger("ragline").addFilter(self._clear)
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        logging.getLogger("ragline").removeFilter(self._clear)
-        self._clear()
+def _start_bar() -> "rich.progress.Progress":
+    """Starts a bar that vanishes at the end. Log lines on stderr are printed above it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    columns = BarColumn(20), TaskProgressColumn(), "{task.description}"
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=1)
+    bar.start()
+    return bar

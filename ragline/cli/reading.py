@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from ragline.cli.common import ConfigOption, JsonOption, SourceArgument, opened, project_of, say
+from ragline.cli.common import (
+    ConfigOption,
+    JsonOption,
+    PrincipalOption,
+    SourceArgument,
+    TenantOption,
+    opened,
+    say,
+)
 from ragline.schemas.errors import DocumentError, RaglineError, Skipped
 
 commands = typer.Typer()
@@ -17,8 +25,8 @@ def search(
     query: Annotated[str, typer.Argument(help="What to look for. `-` reads one query a line from stdin.")],
     top_k: Annotated[int, typer.Option(min=1, max=1000, help="How many hits.")] = 5,
     mode: Annotated[Literal["hybrid", "dense", "bm25"], typer.Option(help="Which index to ask.")] = "hybrid",
-    tenant: Annotated[str, typer.Option(help="The tenant to search in.")] = "default",
-    principal: Annotated[list[str] | None, typer.Option(help="Who is asking. May be repeated.")] = None,
+    tenant: TenantOption = "default",
+    principal: PrincipalOption = None,
     filter: Annotated[
         list[str] | None,
         typer.Option(
@@ -35,11 +43,8 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find chunks, each with its parent and a citation."""
-    with opened(config) as kb:
+    with opened(config) as api:
         from ragline.cli import show
-        from ragline.pipeline.search import search as find
-        from ragline.schemas.access import Reader
-        from ragline.schemas.search import SearchRequest
 
         wanted: dict[str, tuple[str, ...]] = {}
         for item in filter or ():
@@ -49,19 +54,20 @@ def search(
             wanted[key] = (*wanted.get(key, ()), value)
         if query == "-" and phrasing:
             raise RaglineError("--phrasing goes with one QUERY, not with queries from stdin.")
-        reader = Reader(tenant=tenant, principals=tuple(principal or ()))
         for line in (line.strip("\ufeff\r\n") for line in sys.stdin) if query == "-" else [query]:
-            request = SearchRequest(
-                query=line,
+            result = api.search(
+                line,
                 top_k=top_k,
                 mode=mode,
+                tenant=tenant,
+                principals=principal or (),
                 filter=wanted,
-                phrasings=tuple(phrasing or ()),
-                exclude=tuple(exclude or ()),
+                phrasings=phrasing or (),
+                exclude=exclude or (),
                 max_tokens=max_tokens,
                 rerank=rerank,
             )
-            show.report(find(kb, request, reader), show.hits, as_json)
+            show.report(result, show.hits, as_json)
 
 
 @commands.command()
@@ -71,12 +77,11 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Parse and chunk one file. Stores and embeds nothing."""
-    with project_of(config) as project:
+    with opened(config) as api:
         from ragline.cli import show
-        from ragline.pipeline.views.inspect import inspect_file
 
         try:
-            show.report(inspect_file(project.config, file), show.inspection, as_json)
+            show.report(api.inspect(file), show.inspection, as_json)
         except (DocumentError, Skipped) as error:
             say(f"{file}: {'skipped' if isinstance(error, Skipped) else 'failed'}: {error}", err=True)
             raise typer.Exit(1) from None
@@ -85,16 +90,10 @@ def inspect(
 @commands.command()
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show counts, generations, failures and the last runs."""
-    with opened(config) as kb:
-        kb.check_owner()
+    with opened(config) as api:
         from ragline.cli import show
-        from ragline.pipeline.views import status
 
-        show.report(status.status(kb, kb.config), show.status, as_json)
-        try:
-            kb.check_present()
-        except RaglineError as error:  # The counts are still true, and the next sync repairs this.
-            say(str(error), err=True)
+        show.report(api.status(), show.status, as_json)
 
 
 @commands.command()
@@ -105,8 +104,7 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """Show a document's versions and audit trail."""
-    with opened(config) as kb:
+    with opened(config) as api:
         from ragline.cli import show
-        from ragline.pipeline.views import status
 
-        show.report(status.history(kb, source, path), show.history, as_json)
+        show.report(api.history(source, path), show.history, as_json)

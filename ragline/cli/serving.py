@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ragline.cli.common import ConfigOption, project_of
+from ragline.cli.common import ConfigOption, PrincipalOption, TenantOption, opened
 from ragline.schemas.errors import RaglineError
 
 commands = typer.Typer()
@@ -21,10 +21,10 @@ def serve(
     config: ConfigOption = None,
 ) -> None:
     """Take webhooks, events and pushes, work the queue off, answer searches, and serve the console."""
-    with project_of(config) as project:
+    with opened(config) as api:
         from ragline.http import process
 
-        process.serve(project, host, port)
+        process.serve(api.project, host, port)
     os._exit(0)  # Python would wait for an update's threads, whose jobs are back in the queue by now.
 
 
@@ -42,7 +42,8 @@ def token(
     config: ConfigOption = None,
 ) -> None:
     """Print a signed, expiring bearer token for the server."""
-    with project_of(config) as project:
+    with opened(config) as api:
+        from ragline.api import checked
         from ragline.http import auth
         from ragline.schemas.access import Reader
 
@@ -50,24 +51,24 @@ def token(
             raise RaglineError(f"--expires takes 90s, 15m, 12h or 30d, not {expires}")
         if all_tenants and scope != "admin":
             raise RaglineError("--all-tenants goes with --scope admin.")
-        reader = Reader(tenant=tenant, principals=tuple(principal or ()))
-        typer.echo(auth.issue(project, scope, reader, int(found[1]) * _SECONDS[found[2] or "s"], all_tenants))
+        reader = checked(Reader, tenant=tenant, principals=principal or ())
+        seconds = int(found[1]) * _SECONDS[found[2] or "s"]
+        typer.echo(auth.issue(api.project, scope, reader, seconds, all_tenants))
 
 
 @commands.command()
 def mcp(
-    tenant: Annotated[str, typer.Option(help="The tenant to search in.")] = "default",
-    principal: Annotated[list[str] | None, typer.Option(help="Who is asking. May be repeated.")] = None,
+    tenant: TenantOption = "default",
+    principal: PrincipalOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Let an agent search and read the documents: an MCP server on stdio."""
-    with project_of(config) as project:
+    with opened(config) as api:
+        from ragline.api import checked
+        from ragline.mcp import serve
         from ragline.schemas.access import Reader
 
-        reader = Reader(tenant=tenant, principals=tuple(principal or ()))
-        from ragline.mcp import serve
-
-        serve(project, reader)
+        serve(api, checked(Reader, tenant=tenant, principals=principal or ()))
     os._exit(0)  # Python would wait for a thread that is still loading the model.
 
 
@@ -79,7 +80,7 @@ def schedule(
     config: ConfigOption = None,
 ) -> None:
     """Serve the flows as Prefect deployments, on their schedules, until stopped."""
-    with project_of(config) as project, suppress(KeyboardInterrupt):
+    with opened(config) as api, suppress(KeyboardInterrupt):
         from ragline.flows.schedule import serve_schedules
 
-        serve_schedules(project, prefect)
+        serve_schedules(api.project, prefect)

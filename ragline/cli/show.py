@@ -1,4 +1,4 @@
-"""Reports, laid out for a person."""
+"""Prints reports, as text for a person or as JSON."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -9,7 +9,16 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from ragline.cli.common import say
-from ragline.schemas.reports import Failure, GenerationStatus, History, Inspection, Report, Status, SyncReport
+from ragline.schemas.reports import (
+    Failure,
+    GenerationStatus,
+    History,
+    Inspection,
+    Remark,
+    Report,
+    Status,
+    SyncReport,
+)
 from ragline.schemas.search import SearchResult
 from ragline.schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
 
@@ -66,7 +75,7 @@ def _reconcile(report: ReconcileReport) -> None:
 def _swap(report: SwapReport) -> None:
     for check in report.checks:
         say(f"{'passed' if check.passed else 'FAILED'}  {check.name}: {check.detail}")
-    lines([f"Kept its earlier parse: {it.source}/{it.path}: {it.reason}" for it in report.carried_over])
+    lines([f"Kept its earlier parse: {_remark(remark)}" for remark in report.carried_over])
     failures(report.failures)
     chunks, id = report.chunks, report.generation
     if report.checks:
@@ -98,7 +107,7 @@ def _sync(report: SyncReport) -> None:
     for reason, paths in by_reason.items():
         more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
         say(f"Skipped ({reason}): {', '.join(paths[:3])}{more}")
-    lines([f"Warning: {it.source}/{it.path}: {it.reason}" for it in report.warnings])
+    lines([f"Warning: {_remark(remark)}" for remark in report.warnings])
     failures([*report.failures, *report.acknowledged])
     if report.failures:
         say("To accept a failure until its file changes: ragline acknowledge SOURCE PATH")
@@ -134,7 +143,7 @@ def inspection(found: Inspection) -> None:
     say(f"{len(found.chunks):,} chunks in {len(found.parents):,} parents, {tokens:,} tokens to embed")
     for warning in found.warnings:
         say(f"Warning: {warning}")
-    paths = (it.section[: depth + 1] for it in found.chunks for depth in range(len(it.section)))
+    paths = (chunk.section[: depth + 1] for chunk in found.chunks for depth in range(len(chunk.section)))
     if sections := Counter(paths):
         say("", "Sections", bold=True)
         for section, count in sections.items():
@@ -154,8 +163,8 @@ def status(found: Status) -> None:
     )
     for source in found.sources:
         say(f"Source {source.name} ({source.origin}): {source.url}, {source.documents:,} documents")
-    for it in found.generations:
-        _generation(it, found.live.id if found.live else 0)
+    for generation in found.generations:
+        _generation(generation, found.live.id if found.live else 0)
     if not found.live:
         say("Nothing is indexed yet. To index a folder: ragline sync FOLDER")
     if found.rebuild_due:
@@ -164,23 +173,25 @@ def status(found: Status) -> None:
     if found.held_access:
         say(f"Access is held for {found.held_access:,} documents. `ragline sync` names them and the remedy.")
     failures(found.failures)
-    lines([f"Dead letter {it.id} ({it.source}): {it.error}" for it in found.dead_letters])
+    lines([f"Dead letter {job.id} ({job.source}): {job.error}" for job in found.dead_letters])
     for run in found.runs:
         cause = f": {' '.join(str(run.summary['error']).split())}" if "error" in run.summary else ""
         say(f"{_local(run.started_at)}  {run.operation}, {run.seconds:.1f} s, {run.outcome}{cause}")
 
 
-def _generation(it: GenerationStatus, live: int) -> None:
-    state = it.state if it.progress in (None, "running") else it.progress
-    say(f"Generation {it.id} ({state}): {it.embedding_model}, {it.chunks:,} chunks, in {it.location}")
-    if it.reason:
-        say(f"  Reason: {it.reason}")
-    if it.id > live and it.progress == "stopped":
+def _generation(generation: GenerationStatus, live: int) -> None:
+    id, progress = generation.id, generation.progress
+    state = generation.state if progress in (None, "running") else progress
+    size = f"{generation.chunks:,} chunks"
+    say(f"Generation {id} ({state}): {generation.embedding_model}, {size}, in {generation.location}")
+    if generation.reason:
+        say(f"  Reason: {generation.reason}")
+    if id > live and progress == "stopped":
         say("  To go on with the same settings: ragline rebuild")
-    if it.id > live and it.progress in ("refused", "ready"):
-        say(f"  To make it live: ragline promote {it.id}")
-    if it.progress not in (None, "running"):
-        say(f"  To drop it: ragline discard {it.id}")
+    if id > live and progress in ("refused", "ready"):
+        say(f"  To make it live: ragline promote {id}")
+    if progress not in (None, "running"):
+        say(f"  To drop it: ragline discard {id}")
 
 
 def history(found: History) -> None:
@@ -191,15 +202,20 @@ def history(found: History) -> None:
 
 
 def failures(found: Sequence[Failure]) -> None:
-    lines(
-        [
-            f"Failed{', acknowledged' * it.acknowledged}: {it.source}/{it.path} ({it.stage}): {it.reason}"
-            for it in found
-        ]
-    )
+    lines([_failure(failure) for failure in found])
+
+
+def _failure(failure: Failure) -> str:
+    label = "Failed, acknowledged" if failure.acknowledged else "Failed"
+    return f"{label}: {failure.source}/{failure.path} ({failure.stage}): {failure.reason}"
+
+
+def _remark(remark: Remark) -> str:
+    return f"{remark.source}/{remark.path}: {remark.reason}"
 
 
 def lines(some: Sequence[str]) -> None:
+    """Prints the first lines of a list, and counts the rest."""
     say(*some[:_MOST_LINES])
     _more(some)
 

@@ -1,5 +1,6 @@
 """Commands that check, rebuild and tidy the index."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -37,8 +38,8 @@ def reconcile(
     """Compare sources, ledger and Qdrant, and repair what differs."""
     from ragline.schemas.upkeep import ReconcileRequest
 
-    request = ReconcileRequest(dry_run=dry_run, adopt=adopt, allow_mass_delete=allow_mass_delete)
-    perform(request, config, as_json, prefect)
+    options = {"dry_run": dry_run, "adopt": adopt, "allow_mass_delete": allow_mass_delete}
+    perform(ReconcileRequest, config, as_json, prefect, **options)
 
 
 @commands.command()
@@ -56,7 +57,7 @@ def rebuild(
     """Build a new generation from the config, check it, and make it live."""
     from ragline.schemas.upkeep import RebuildRequest
 
-    perform(RebuildRequest(swap=not no_swap, force=force), config, as_json, prefect)
+    perform(RebuildRequest, config, as_json, prefect, swap=not no_swap, force=force)
 
 
 @commands.command()
@@ -68,7 +69,7 @@ def promote(
     """Catch a generation up and make it live."""
     from ragline.schemas.upkeep import PromoteRequest
 
-    perform(PromoteRequest(generation=id), config, as_json)
+    perform(PromoteRequest, config, as_json, generation=id)
 
 
 @commands.command()
@@ -81,7 +82,7 @@ def rollback(
     """Catch an earlier generation up and make it live again."""
     from ragline.schemas.upkeep import RollbackRequest
 
-    perform(RollbackRequest(generation=id), config, as_json, prefect)
+    perform(RollbackRequest, config, as_json, prefect, generation=id)
 
 
 @commands.command()
@@ -93,7 +94,7 @@ def discard(
     """Drop the generation of a rebuild that was stopped, refused or is not wanted."""
     from ragline.schemas.upkeep import DiscardRequest
 
-    perform(DiscardRequest(generation=id), config, as_json)
+    perform(DiscardRequest, config, as_json, generation=id)
 
 
 @commands.command()
@@ -101,7 +102,7 @@ def gc(prefect: PrefectOption = False, config: ConfigOption = None, as_json: Jso
     """Remove the generations and deleted documents whose retention is over."""
     from ragline.schemas.upkeep import GcRequest
 
-    perform(GcRequest(), config, as_json, prefect)
+    perform(GcRequest, config, as_json, prefect)
 
 
 @commands.command()
@@ -114,7 +115,7 @@ def purge(
     """Erase a document or a source now, from every generation and cache."""
     from ragline.schemas.upkeep import PurgeRequest
 
-    perform(PurgeRequest(source=source, path=path), config, as_json)
+    perform(PurgeRequest, config, as_json, source=source, path=path)
 
 
 @commands.command()
@@ -124,12 +125,8 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Write a consistent copy of the SQLite ledger."""
-    with opened(config) as kb:
-        import json
-
-        from ragline.pipeline.operations import backup
-
-        backup.backup(kb, file)
+    with opened(config) as api:
+        api.backup(file)
         if as_json:
             print(json.dumps({"file": str(file), "bytes": file.stat().st_size}))
         else:
