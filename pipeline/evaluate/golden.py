@@ -1,6 +1,5 @@
-"""Reads a golden set."""
+"""Reads a golden set: JSON Lines of queries, each with the documents that answer it."""
 
-import json
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,17 +13,15 @@ _EXAMPLE = '{"query": "...", "relevant": [{"doc": "hr/leave.md"}]}'
 
 def load_golden(file: str | Path) -> list[GoldenQuery]:
     try:
-        data = Path(file).read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = Path(file).read_text("utf-8-sig")
     except OSError as error:
         raise RaglineError(f"Cannot read the golden set {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        number = error.object[: error.start].count(b"\n") + 1
-        raise RaglineError(f"{file}, line {number}: not valid Unicode. Save the file as UTF-8.") from error
+        raise RaglineError(f"Cannot read the golden set {file}. Save it as UTF-8.") from error
     golden = []
     # Not splitlines, which also cuts at separators that JSON allows inside a string.
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
-        if line := line.lstrip("\ufeff").strip():  # Joined files have a BOM each.
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
             try:
                 golden.append(GoldenQuery.model_validate_json(line))
             except ValidationError as error:

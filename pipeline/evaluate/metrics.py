@@ -1,4 +1,4 @@
-"""The scores of one query's hits."""
+"""Scores one query's hits: recall, MRR, nDCG and evidence recall."""
 
 import math
 import re
@@ -22,6 +22,7 @@ class _Place(NamedTuple):
     page: int | None
 
     def holds(self, other: "_Place") -> bool:
+        """Says whether `other` is in this place. A source or page of None matches any."""
         return (
             self.path == other.path
             and self.source in (None, other.source)
@@ -30,35 +31,43 @@ class _Place(NamedTuple):
 
 
 def measure(relevant: Sequence[Relevant], hits: Sequence[Hit], top_k: int) -> Scores:
-    """Recall and evidence read `top_k` hits. MRR and nDCG read as many as give `top_k` documents or pages."""
-    wanted = {_Place(it.source, it.doc, it.page) for it in relevant}
-    paged = any(it.page for it in relevant)
-    # A hit that is in several places is ranked as one that is labelled.
-    places = [max(_places(hit, paged), key=lambda at: any(it.holds(at) for it in wanted)) for hit in hits]
+    """Scores recall and evidence on `top_k` hits, and MRR and nDCG on `top_k` documents or pages."""
+    wanted = {_Place(label.source, label.doc, label.page) for label in relevant}
+    paged = any(label.page for label in relevant)
+    # A hit that is in several places counts as its labelled place, if it has one.
+    places = [
+        max(_places(hit, paged), key=lambda at: any(label.holds(at) for label in wanted)) for hit in hits
+    ]
     left, ranks = set(wanted), []
     for rank, place in enumerate(list(dict.fromkeys(places))[:top_k], 1):
-        if found := {it for it in left if it.holds(place)}:
+        if found := {label for label in left if label.holds(place)}:
             left -= found
             ranks.append(rank)
     # A page that is labelled also answers a label of its whole document, and one rank serves both.
-    distinct = [it for it in wanted if not any(it != other and it.holds(other) for other in wanted)]
+    distinct = [
+        label for label in wanted if not any(label != other and label.holds(other) for other in wanted)
+    ]
     return Scores(
         recall=fmean(
-            any(it.holds(place) for hit in hits[:top_k] for place in _places(hit, paged)) for it in wanted
+            any(label.holds(place) for hit in hits[:top_k] for place in _places(hit, paged))
+            for label in wanted
         ),
         mrr=1 / ranks[0] if ranks else 0,
         ndcg=min(1, _gain(ranks) / _gain(range(1, min(len(distinct), top_k) + 1))),
-        evidence_recall=_mean(_evidence(it, hits[:top_k]) for it in relevant),
+        evidence_recall=_mean(_evidence(label, hits[:top_k]) for label in relevant),
     )
 
 
 def _places(hit: Hit, paged: bool) -> list[_Place]:
-    return [_Place(it.source, normal_path(it.path), it.page if paged else None) for it in (hit, *hit.also_in)]
+    return [
+        _Place(place.source, normal_path(place.path), place.page if paged else None)
+        for place in (hit, *hit.also_in)
+    ]
 
 
 def average(scores: Sequence[Scores]) -> Scores:
     return Scores.model_validate(
-        {name: _mean(getattr(it, name) for it in scores) for name in Scores.model_fields}
+        {name: _mean(getattr(query, name) for query in scores) for name in Scores.model_fields}
     )
 
 
@@ -72,7 +81,10 @@ def _gain(ranks: Iterable[int]) -> float:
 
 
 def _evidence(label: Relevant, hits: Sequence[Hit]) -> float | None:
-    """Hits from other documents use up the characters too, as they would in a prompt."""
+    """Returns the share of the label's word trigrams that are in the hits' first characters.
+
+    Hits from other documents use up those characters too, as they would in a prompt.
+    """
     if not (words := _words(label.text or "")):
         return None
     size, room = min(3, len(words)), EVIDENCE_CHARACTERS

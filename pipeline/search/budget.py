@@ -8,7 +8,11 @@ from ragline.schemas.search import Hit
 
 
 def fit(hits: Sequence[Hit], chunks: Sequence[str], budget: int, count: Count) -> list[Hit]:
-    """Each hit's best chunk comes first. What is left widens them to their `text`, then to their parents."""
+    """Returns the hits that fit the budget, each with as much text as fits.
+
+    `chunks`, the best chunk of each hit, are fitted first. The tokens that remain widen the hits to their
+    `text`, and then to their parents.
+    """
     sizes = count(chunks)
     if sizes and sizes[0] > budget:
         text = _opening(chunks[0], sizes[0], budget, count)
@@ -16,8 +20,8 @@ def fit(hits: Sequence[Hit], chunks: Sequence[str], budget: int, count: Count) -
     fitting = sum(total <= budget for total in accumulate(sizes))
     hits, budget = hits[:fitting], budget - sum(sizes[:fitting])
     kept = list(map(_narrowed, hits, chunks))
-    for wider in [_narrowed(it, it.text) for it in hits], hits:
-        for at, size in enumerate(count([it.parent_text for it in wider])):
+    for wider in [_narrowed(hit, hit.text) for hit in hits], hits:
+        for at, size in enumerate(count([hit.parent_text for hit in wider])):
             if size - sizes[at] <= budget:
                 kept[at], budget, sizes[at] = wider[at], budget - (size - sizes[at]), size
     return kept
@@ -28,6 +32,7 @@ def _narrowed(hit: Hit, text: str) -> Hit:
 
 
 def _opening(text: str, size: int, budget: int, count: Count) -> str:
+    """Returns the start of a text of `size` tokens, cut at a word to fit the budget."""
     while text and size > budget:
         text = text[: len(text) * budget // (size + 1)]
         text = text.rpartition(" ")[0] or text

@@ -1,4 +1,4 @@
-"""Qdrant finds the candidates, and the ledger has the last word on each."""
+"""Finds candidate chunks in Qdrant, and checks the version and access of each against the ledger."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,8 @@ _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 @dataclass(frozen=True)
 class Finder:
+    """Queries one generation for one reader."""
+
     kb: KnowledgeBase
     generation: Generation
     reader: Reader
@@ -28,12 +30,12 @@ class Finder:
     def find(
         self, vectors: Sequence[list[float] | Sparse], limit: int, corpus: Where | None = None
     ) -> list[list[Found]]:
-        """A ranking for each vector. The IDF is over `corpus`, or over all that the reader may see."""
+        """Returns a ranking for each vector. BM25's IDF is over `corpus`, or all that the reader may see."""
         filters, periods = conditions(self.filter)
         return self._confirmed(vectors, Where(filters, periods=periods), limit, corpus) if vectors else []
 
     def by_id(self, ids: Sequence[str]) -> list[Found]:
-        """Those of these chunks that are still there for the reader."""
+        """Returns the chunks with these ids that still exist and that the reader may see."""
         ids = list(filter(_UUID.fullmatch, ids))
         return self._confirmed([None], Where(ids=ids), len(ids))[0] if ids else []
 
@@ -44,18 +46,20 @@ class Finder:
         wanted: int,
         corpus: Where | None = None,
     ) -> list[list[Found]]:
-        """Asks until every hit is of a committed version that the reader may see now."""
+        """Repeats the query, without what the ledger refuses, until every hit is committed and readable."""
         reader, store, limit = self.reader, self.kb.store(self.generation), wanted
         access = [("tenant", [reader.tenant]), ("acl", reader.names), ("document_acl", reader.names)]
-        hidden: dict[str, str] = {}  # Placement digest and document id.
+        hidden: dict[str, str] = {}  # The document id of each refused placement, by its digest.
         for _ in range(_ROUNDS):
             without = [("placement", list(hidden))] if hidden else []
             where = Where([*access, *among.must], without, among.periods, among.ids)
             rankings = _search(
-                store, [Query(it, where, corpus or Where(access, without), limit) for it in vectors]
+                store, [Query(vector, where, corpus or Where(access, without), limit) for vector in vectors]
             )
             seen = hidden | {
-                it.payload["placement"]: it.payload["document_id"] for some in rankings for it in some
+                found.payload["placement"]: found.payload["document_id"]
+                for ranking in rankings
+                for found in ranking
             }
             with self.kb.ledger.begin() as db:
                 labels = placements.committed(db, self.generation.id, list(set(seen.values())))
@@ -65,11 +69,14 @@ class Finder:
             if refused == hidden:
                 break
             hidden, limit = refused, min(2 * limit, max(wanted, 5000))
-        return [[it for it in some if it.payload["placement"] not in refused][:wanted] for some in rankings]
+        return [
+            [found for found in ranking if found.payload["placement"] not in refused][:wanted]
+            for ranking in rankings
+        ]
 
 
 def _search(store: Store, queries: Sequence[Query]) -> list[list[Found]]:
-    """Gives a ranking for each query. The queries must have the same filter.
+    """Returns a ranking for each query. The queries must have the same filter.
 
     Payloads are large, and rankings overlap. So a deep search asks for ids first, then for each payload once.
     """
@@ -79,7 +86,7 @@ def _search(store: Store, queries: Sequence[Query]) -> list[list[Found]]:
         rankings = store.search([replace(query, with_payload=False) for query in queries])
         ids = list({found.id for ranking in rankings for found in ranking if _UUID.fullmatch(found.id)})
         points = _read_points(store, queries[0].where, ids)
-        if len(points) == len(ids):  # Else a document changed in between, and its new version is not ranked.
+        if len(points) == len(ids):  # Otherwise a document changed in between, so rank again.
             break
     payloads = {point.id: point.payload for point in points if _is_ours(point)}
     return [
@@ -89,7 +96,7 @@ def _search(store: Store, queries: Sequence[Query]) -> list[list[Found]]:
 
 
 def _read_points(store: Store, where: Where, ids: Sequence[str]) -> list[Found]:
-    """Reads a page at a time. The chunks of one parent share one copy of its text."""
+    """Reads these points a page at a time. The chunks of one parent share one copy of its text."""
     points: list[Found] = []
     parents: dict[str, str] = {}
     for start in range(0, len(ids), _PAYLOADS_PER_REQUEST):
@@ -103,5 +110,5 @@ def _read_points(store: Store, where: Where, ids: Sequence[str]) -> list[Found]:
 
 
 def _is_ours(found: Found) -> bool:
-    """Someone else may have put a point into the collection, or taken fields out of one."""
+    """Returns False for a point that another program added, or removed fields from."""
     return found.payload.get("placement") == first_point(found.id) and found.payload.keys() >= _FIELDS

@@ -13,7 +13,7 @@ _DATES = {"created": "created", "modified": "modified", "indexed": "updated_at"}
 
 
 def conditions(wanted: Mapping[str, Sequence[str]]) -> tuple[list[Condition], list[Period]]:
-    """A date key may end in `>` or `<`, with or without `=`: both include the date."""
+    """Returns the conditions on facets and on dates. A date key that ends in `>` or `<` includes the date."""
     facets: list[Condition] = []
     periods: list[Period] = []
     for given, values in wanted.items():
@@ -29,13 +29,13 @@ def conditions(wanted: Mapping[str, Sequence[str]]) -> tuple[list[Condition], li
             raise RaglineError("A filter cannot say `!=`. Name the values that you want.")
         elif key != "folder":
             facets.append(("facets", [facet(key, value) for value in values]))
-        elif all(folders := [posixpath.normpath(f"/{it}").strip("/") for it in values]):  # Else: the root.
-            facets.append(("facets", [facet(key, folder) for folder in folders]))
+        elif all(folders := [posixpath.normpath(f"/{value}").strip("/") for value in values]):
+            facets.append(("facets", [facet(key, folder) for folder in folders]))  # The root matches all.
     return facets, periods
 
 
 def _period(key: str, text: str) -> tuple[str, str]:
-    """The start of a year, month or day in UTC, and the start of the next."""
+    """Returns the start of a year, month or day in UTC, and the start of the next."""
     try:
         if not (found := re.fullmatch(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", text.strip())):
             raise ValueError

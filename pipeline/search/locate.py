@@ -1,4 +1,4 @@
-"""Finds a child in its parent's text."""
+"""Finds a child chunk in its parent's text."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,13 +7,13 @@ from typing import NamedTuple
 class Location(NamedTuple):
     start: int
     end: int
-    # What the child has beyond that: a table's header or a code fence, which each piece repeats.
+    # The child's text before and after that range: a table's header or a code fence, which it repeats.
     head: str = ""
     tail: str = ""
 
 
 def locate(child: str, parent: str) -> Location:
-    """A child that cannot be found stands for its whole parent."""
+    """Returns the child's range in the parent, or the whole parent if the child cannot be found."""
     lines = child.split("\n")
     for before, after in (0, 0), (1, 0), (2, 0), (0, 1), (1, 1), (2, 1):
         body = "\n".join(lines[before : len(lines) - after])
@@ -24,7 +24,7 @@ def locate(child: str, parent: str) -> Location:
 
 
 def locate_in_order(texts: Iterable[str], parent: str) -> list[Location]:
-    """Each chunk's first place after the one before it."""
+    """Locates each text at its first occurrence after the text before it."""
     places: list[Location] = []
     for text in texts:
         place, after = locate(text, parent), places[-1].end if places else 0
@@ -33,4 +33,5 @@ def locate_in_order(texts: Iterable[str], parent: str) -> list[Location]:
 
 
 def moved(place: Location, start: int) -> Location:
+    """Returns the range moved to `start`, or unchanged if `start` is -1, as from a failed `find`."""
     return place if start < 0 else place._replace(start=start, end=start + place.end - place.start)

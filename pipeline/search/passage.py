@@ -1,4 +1,4 @@
-"""Reads the section or the document around a hit, from the ledger, a bounded stretch at a time."""
+"""Reads the section or the document around a hit, from the ledger, one page of text at a time."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -29,19 +29,20 @@ class _Piece(NamedTuple):
 
 
 def read_passage(kb: KnowledgeBase, request: PassageRequest, reader: Reader) -> Passage:
-    """A chunk's id names one version of its document, so all stretches read by one id are of that version."""
+    """Reads one page of text. A chunk id names one version of a document, so pages never mix versions."""
     live, digest = require_live(kb), first_point(request.chunk_id)
     kb.check_owner_for_search(live)
     with kb.ledger.begin() as db:
-        held = placements.readable(db, live.id, digest, reader) if digest.isprintable() else None
-        cut = cache.load_blobs(db, ChunkedDocument, [held.chunks_key]).get(held.chunks_key) if held else None
-    ids = point_ids(digest, len(cut.chunks.children)) if cut else []
-    if not held or not cut or request.chunk_id not in ids:
+        document = placements.readable(db, live.id, digest, reader) if digest.isprintable() else None
+        stored = cache.load_blobs(db, ChunkedDocument, [document.chunks_key]) if document else {}
+    chunked = next(iter(stored.values()), None)
+    ids = point_ids(digest, len(chunked.chunks.children)) if chunked else []
+    if not document or not chunked or request.chunk_id not in ids:
         raise RaglineError("There is no such chunk. Its document may have changed or gone. Search again.")
 
-    children, position = cut.chunks.children, ids.index(request.chunk_id)
-    scope = _section(cut.chunks, position) if request.scope == "section" else range(len(children))
-    pieces = list(_pieces(cut.chunks, scope))
+    children, position = chunked.chunks.children, ids.index(request.chunk_id)
+    scope = _section(chunked.chunks, position) if request.scope == "section" else range(len(children))
+    pieces = list(_pieces(chunked.chunks, scope))
     text = _JOINT.join(piece.text for piece in pieces)
     starts = [0, *accumulate(len(piece.text) + len(_JOINT) for piece in pieces)]
     start = request.offset or 0
@@ -51,7 +52,7 @@ def read_passage(kb: KnowledgeBase, request: PassageRequest, reader: Reader) -> 
     if request.offset is None and request.scope == "section":
         at = next(at for at, piece in enumerate(pieces) if piece.last >= position)
         if end < starts[at] + len(pieces[at].text):
-            so_far = [it.text for it in children[pieces[at].first : position + 1]]
+            so_far = [child.text for child in children[pieces[at].first : position + 1]]
             start = starts[at] + locate_in_order(so_far, pieces[at].text)[-1].start
             end = _end(text, start, request.max_tokens, live.recipe.embedding)
 
@@ -59,13 +60,13 @@ def read_passage(kb: KnowledgeBase, request: PassageRequest, reader: Reader) -> 
     section, page = children[first.first].section, children[first.first].page
     return Passage(
         chunk_id=request.chunk_id,
-        source=held.source,
-        path=held.path,
-        version=held.version,
-        title=cut.head.title or PurePosixPath(held.path).stem,
+        source=document.source,
+        path=document.path,
+        version=document.version,
+        title=chunked.head.title or PurePosixPath(document.path).stem,
         section=section,
         page=page,
-        citation=cite(held.source, held.path, [page], section),
+        citation=cite(document.source, document.path, [page], section),
         text=text[start:end],
         last_page=children[last.last].page,
         offset=start,
@@ -75,7 +76,7 @@ def read_passage(kb: KnowledgeBase, request: PassageRequest, reader: Reader) -> 
 
 
 def _section(chunks: Chunks, position: int) -> range:
-    """The run of children around this one that are under its heading."""
+    """Returns the positions of the chunks around this one that are under its heading."""
     path = chunks.children[position].section
     outside = [at for at, child in enumerate(chunks.children) if child.section[: len(path)] != path]
     return range(
@@ -85,8 +86,8 @@ def _section(chunks: Chunks, position: int) -> range:
 
 
 def _pieces(chunks: Chunks, scope: range) -> Iterator[_Piece]:
-    """Whole parents where they lie inside the scope, since children repeat a table's header and fences."""
-    for parent, group in groupby(enumerate(chunks.children), key=lambda it: it[1].parent):
+    """Yields the scope's text, as whole parents where it can, since chunks repeat headers and fences."""
+    for parent, group in groupby(enumerate(chunks.children), key=lambda pair: pair[1].parent):
         members = list(group)
         first, last = members[0][0], members[-1][0]
         if first in scope and last in scope:
@@ -96,7 +97,7 @@ def _pieces(chunks: Chunks, scope: range) -> Iterator[_Piece]:
 
 
 def _end(text: str, start: int, max_tokens: int, embedding: EmbeddingVersion) -> int:
-    """Where the stretch from `start` ends: within the budget, and at a paragraph's end if one is near."""
+    """Returns where the page from `start` ends: within the budget, at a paragraph's end if one is near."""
     size = min(len(text) - start, max_tokens * _CHARACTERS_A_TOKEN)
     while True:
         end = start + size

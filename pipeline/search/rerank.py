@@ -1,4 +1,4 @@
-"""A cross-encoder reads the question together with each candidate. Slower than the indexes, and finer."""
+"""Reranks candidates with a cross-encoder, which is slower than the indexes and more exact."""
 
 import functools
 import threading
@@ -13,12 +13,12 @@ from ragline.pipeline.store import Found
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.settings import SearchSettings
 
-_RANK = 0.25  # The share of a score that comes from the rank before.
+_RANK = 0.25  # The share of a score that comes from the rank before reranking.
 _lock = threading.Lock()  # transformers reconfigures its tokenizer on each call.
 
 
 def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> list[Found]:
-    """Scores from 0 to 1. Rank decides among those that the model finds alike, or has not read."""
+    """Scores each chunk from 0 to 1. The earlier rank orders those that the model ties or has not read."""
     from ragline.pipeline.embed.vectors import encodable
 
     texts: dict[str, str] = {}  # Equal texts are read once.
@@ -32,10 +32,10 @@ def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> li
         scores = dict(
             zip(texts, model.predict(pairs, batch_size=batch, show_progress_bar=False), strict=True)
         )
-    by_model = [float(scores.get(it.payload["text"], 0)) for it in ranking]
+    by_model = [float(scores.get(found.payload["text"], 0)) for found in ranking]
     return [
-        replace(it, score=(1 - _RANK) * by_model[rank] + _RANK * reciprocal_rank(rank))
-        for rank, it in enumerate(ranking)
+        replace(found, score=(1 - _RANK) * by_model[rank] + _RANK * reciprocal_rank(rank))
+        for rank, found in enumerate(ranking)
     ]
 
 
@@ -51,7 +51,7 @@ def _load(name: str) -> Any:
     folder = model_files.weights(name, model_files.pin(name, None))
     architectures = model_files.read_json(folder / "config.json").get("architectures", [])
     # Any other model would get a scoring layer with random weights.
-    if not any(it.endswith(("ForSequenceClassification", "ForCausalLM")) for it in architectures):
+    if not any(kind.endswith(("ForSequenceClassification", "ForCausalLM")) for kind in architectures):
         raise RaglineError(f"{name} is not a cross-encoder. Check search.rerank_model.")
     torch = start_torch()
     from sentence_transformers import CrossEncoder

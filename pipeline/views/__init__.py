@@ -1,1 +1,1 @@
-"""Answers about the knowledge base that change nothing in it."""
+"""Read-only views of the knowledge base: status, health, browsing and inspection."""

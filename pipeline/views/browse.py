@@ -1,4 +1,4 @@
-"""Looks through the stored documents and their chunks. It reads the ledger alone."""
+"""Lists the stored documents and their chunks, from the ledger alone."""
 
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import cache, documents, listing, placements, records
@@ -13,7 +13,7 @@ _SAMPLE_CHUNKS = 3000
 
 
 def list_documents(kb: KnowledgeBase, query: DocumentQuery, share: Share | None, size: int) -> DocumentPage:
-    """Of one tenant's share, or of all. A page past the end is the last one."""
+    """Returns a page of one tenant's documents, or of all. A page past the end is the last one."""
     with kb.ledger.begin() as db:
         total = listing.count(db, query, share)
         pages = max(1, -(-total // size))
@@ -29,22 +29,25 @@ def list_documents(kb: KnowledgeBase, query: DocumentQuery, share: Share | None,
 def stored_document(
     kb: KnowledgeBase, id: str, generation: Generation, share: Share | None
 ) -> StoredDocument | None:
+    """Returns a document with its chunks and audit trail, or None if it is unknown or outside `share`."""
     with kb.ledger.begin() as db:
         if not (row := documents.by_id(db, [id]).get(id)) or (share and not listing.is_within(db, id, share)):
             return None
         placement = placements.by_document(db, generation.id, [id])[id]
-        # As in search, a deletion holds at once, and a row's labels open no version but its own.
+        # As in search, a deleted document shows no text, and its access applies only to its current version.
         keys = (
             [placement.chunks_key]
             if placement.chunks_key and row.labels and placement.version == row.version
             else []
         )
-        cut = next(iter(cache.load_blobs(db, ChunkedDocument, keys).values()), None)
+        chunked = next(iter(cache.load_blobs(db, ChunkedDocument, keys).values()), None)
         row, trail = placement.shown_on(row), documents.audit_trail(db, id)
-    return StoredDocument(row, _since_it_was_theirs(trail, share.tenant) if share else trail, placement, cut)
+    return StoredDocument(row, _tenants_part(trail, share.tenant) if share else trail, placement, chunked)
 
 
-def _since_it_was_theirs(trail: list[AuditEntry], tenant: str) -> list[AuditEntry]:
+def _tenants_part(trail: list[AuditEntry], tenant: str) -> list[AuditEntry]:
+    """Returns the entries since the document last belonged to another tenant."""
+
     def foreign(entry: AuditEntry) -> bool:
         return entry.detail.startswith("tenant ") and not entry.detail.startswith(
             documents.audited_tenant(tenant)
@@ -54,13 +57,16 @@ def _since_it_was_theirs(trail: list[AuditEntry], tenant: str) -> list[AuditEntr
 
 
 def chunk_sizes(kb: KnowledgeBase, generation: int) -> ChunkSizes:
+    """Returns the token counts of the chunks in a sample of documents."""
     tokens: list[int] = []
     sampled = 0
     with kb.ledger.begin() as db:
         for some in batched(placements.sample(db, generation, _SAMPLE_DOCUMENTS), 10):
-            keys = [it.chunks_key for it in some if it.chunks_key]
-            cuts = cache.load_blobs(db, ChunkedDocument, keys)
-            tokens += [child.tokens for key in keys if key in cuts for child in cuts[key].chunks.children]
+            keys = [placement.chunks_key for placement in some if placement.chunks_key]
+            chunked = cache.load_blobs(db, ChunkedDocument, keys)
+            tokens += [
+                child.tokens for key in keys if key in chunked for child in chunked[key].chunks.children
+            ]
             sampled += len(some)
             if len(tokens) >= _SAMPLE_CHUNKS:
                 break

@@ -1,4 +1,4 @@
-"""Is the index fresh and whole? It asks the ledger and Qdrant, and reads no source."""
+"""Checks that the index is fresh and whole. It asks the ledger and Qdrant, and reads no source."""
 
 import time
 from collections.abc import Iterator
@@ -18,12 +18,12 @@ from ragline.schemas.upkeep import ReconcileReport
 from ragline.schemas.urls import source_type
 
 _OLD_SYNC = timedelta(days=1)
-_LONG_WAIT = 600
+_LONG_WAIT = 600  # Seconds.
 Against = Literal["fresh", "whole"]
 
 
 class Finding(NamedTuple):
-    """Its text names no source, path or host. `cause` may."""
+    """A reason why the index is not fresh or not whole. Only `cause` may name a source, path or host."""
 
     against: Against
     text: str
@@ -32,18 +32,22 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Health:
+    """The index is fresh and whole if there are no findings."""
+
     findings: list[Finding]
     synced: dict[str, Run]  # The last sync of each source that has had one.
     unfinished: dict[str, Run]  # By source, a later sync that failed, was stopped or is still running.
-    reconciled: Run | None
+    reconciled: Run | None  # The last reconcile.
     drift: ReconcileReport | None  # What that run found.
 
 
 def health(kb: KnowledgeBase, config: Config, status: Status) -> Health:
-    """`status` was made with the same config."""
+    """Collects the findings. `status` must have been made with the same config."""
     known = known_sources(kb, config)
     rules = {
-        name: digest(it.settings) for name, it in known.items() if source_type(it.settings.url) != "push"
+        name: digest(source.settings)
+        for name, source in known.items()
+        if source_type(source.settings.url) != "push"
     }
     with kb.ledger.begin() as db:
         listings, attempts = runs.last_listings(db, rules), runs.last_unfinished(db)
@@ -91,7 +95,7 @@ def _sources(
         ],
         "whose last sync needs a person": [name for name, (listed, _) in listings.items() if listed.troubled],
         "that are searchable but no longer in the config": [
-            it.name for it in status.sources if it.origin == "dropped from the config"
+            source.name for source in status.sources if source.origin == "dropped from the config"
         ],
     }
     for text, names in kinds.items():
@@ -103,7 +107,7 @@ def _collection(kb: KnowledgeBase, status: Status) -> Iterator[Finding]:
     try:
         kb.check_owner(live := require_live(kb))
         if status.live and not status.live.unfinished and kb.store(live).count() != status.chunks:
-            # A write may have come in between. Under the lock none does, and none is half done.
+            # A write may have come between the two counts, so count again under the write lock.
             with kb.ledger.writing():
                 with kb.ledger.begin() as db:
                     _, points, unfinished = placements.totals(db, live.id)

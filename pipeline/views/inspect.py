@@ -15,7 +15,7 @@ from ragline.schemas.settings import Parser
 
 
 def inspect_file(config: Config, file: Path) -> Inspection:
-    """Raises DocumentError or Skipped where a sync would fail or skip the file."""
+    """Parses and chunks a file. Raises DocumentError or Skipped where a sync would fail or skip the file."""
     if not file.is_file():
         raise RaglineError(f"{file} {'is not a file' if file.exists() else 'does not exist'}.")
     real = file.resolve()
@@ -30,13 +30,13 @@ def inspect_file(config: Config, file: Path) -> Inspection:
     [document] = parse_all([File(data, suffix_of(real.name), parser)], config.parsing)
     if not isinstance(document, Document):
         raise document
-    [cut] = chunk_all([document], make_recipe(config))
-    if not isinstance(cut, ChunkedDocument):
-        raise cut
+    [chunked] = chunk_all([document], make_recipe(config))
+    if not isinstance(chunked, ChunkedDocument):
+        raise chunked
     return Inspection(
         **document.model_dump(exclude={"blocks", "title"}),
         title=document.title or file.stem,
         markdown=document.markdown,
-        chunks=cut.chunks.children,
-        parents=cut.chunks.parents,
+        chunks=chunked.chunks.children,
+        parents=chunked.chunks.parents,
     )

@@ -1,4 +1,4 @@
-"""What the ledger says, for people."""
+"""The status of the knowledge base and the history of a document, both from the ledger."""
 
 from unicodedata import normalize
 
@@ -14,17 +14,17 @@ from ragline.schemas.reports import GenerationStatus, History, SourceStatus, Sta
 
 
 def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures: int | None = None) -> Status:
-    """`config` may be newer than the one that the base was opened with."""
+    """Returns counts, generations, failures and runs. `config` may be newer than that of `kb`."""
     known = known_sources(kb, config)
     with kb.ledger.begin() as db:
         kept = records.kept_generations(db)
-    serving = next((it for it in kept if it.state == "live"), None)
-    standings = [standing(kb, it, serving) for it in kept]
+    serving = next((generation for generation in kept if generation.state == "live"), None)
+    standings = [standing(kb, generation, serving) for generation in kept]
     with kb.ledger.begin() as db:
         counts, failures = documents.count_by_source(db), documents.failures(db, most_failures)
         generations = []
         for generation, (progress, reason) in zip(kept, standings, strict=True):
-            held, points, unfinished = placements.totals(db, generation.id)
+            placed, points, unfinished = placements.totals(db, generation.id)
             generations.append(
                 GenerationStatus(
                     id=generation.id,
@@ -32,7 +32,7 @@ def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures:
                     embedding_model=generation.recipe.embedding.model,
                     embedding_version=generation.recipe.embedding.id,
                     location=kb.store(generation).location,
-                    documents=held,
+                    documents=placed,
                     chunks=points,
                     unfinished=unfinished,
                     created_at=generation.created_at,
@@ -65,18 +65,21 @@ def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures:
                 for name, source in known.items()
             ],
             failures=failures,
-            warnings=[it for listed, _ in runs.last_listings(db, known).values() for it in listed.warnings],
+            warnings=[
+                warning for listed, _ in runs.last_listings(db, known).values() for warning in listed.warnings
+            ],
             runs=list(runs.newest(db, most_runs)),
         )
 
 
 def history(kb: KnowledgeBase, source: str, path: str) -> History:
+    """Returns a document's versions and audit trail, also after it was deleted or purged."""
     source = normal_name(source)
     with kb.ledger.begin() as db:
         row = next(iter(documents.spelt_like(db, source, path)), None)
         # Of a purged source, only the audit trail is left.
         forms = {normalize(form, path.removeprefix("./")) for form in ("NFC", "NFD")}
-        ids = [row.id] if row else [document_id(source, it) for it in forms]
+        ids = [row.id] if row else [document_id(source, form) for form in forms]
         trail = [entry for id in ids for entry in documents.audit_trail(db, id)]
         if row and (live := records.live_generation(db)):
             row = placements.by_document(db, live.id, [row.id])[row.id].shown_on(row)

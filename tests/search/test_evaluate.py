@@ -75,7 +75,7 @@ def test_evidence_is_averaged_over_the_queries_that_have_an_excerpt():
     assert dict(got) == {"recall": 0.5, "mrr": 0.5, "ndcg": 0.5, "evidence_recall": 1}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "plain").write_text(f"{LINE}\n{LINE}", "utf-8")
     text = f"\r\n{LINE.replace('hr/', './hr/')}\r\n \r\n" + LINE.replace("hr/", r".\\hr\\")
@@ -91,12 +91,17 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
         (b'{"query": " ", "relevant": [{"doc": "a"}]}', "query"),
         (b'{"query": "a", "relevant": []}', "relevant"),
         (b'{"query": "a", "relevant": [{"doc": "a", "page": 0}]}', "relevant.0.page"),
-        (b'{"query": "ph\xe9p"}', "UTF-8"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, line, cause):
     (tmp_path / "golden").write_bytes(LINE.encode() + b"\n\n" + line)
     with pytest.raises(RaglineError, match=f"line 3: .*{cause}"):
+        load_golden(tmp_path / "golden")
+
+
+def test_another_encoding_is_refused(tmp_path):
+    (tmp_path / "golden").write_text(LINE, "utf-16")
+    with pytest.raises(RaglineError, match="Save it as UTF-8"):
         load_golden(tmp_path / "golden")
 
 
