@@ -14,6 +14,7 @@ _EXPORTS = {
     "api": ["BadArgument", "Ragline", "open"],
     "pipeline.executor": ["Progress"],
     "pipeline.views.health": ["Health"],
+    "schemas.browse": ["DocumentPage", "StoredDocument"],
     "schemas.document": ["Block", "Document"],
     "schemas.errors": ["DocumentError", "RaglineError", "Skipped", "TransientError"],
     "schemas.evaluation": ["Evaluation"],

@@ -3,6 +3,8 @@ from ragline.api import Ragline as Ragline
 from ragline.api import open as open
 from ragline.pipeline.executor import Progress as Progress
 from ragline.pipeline.views.health import Health as Health
+from ragline.schemas.browse import DocumentPage as DocumentPage
+from ragline.schemas.browse import StoredDocument as StoredDocument
 from ragline.schemas.document import Block as Block
 from ragline.schemas.document import Document as Document
 from ragline.schemas.errors import DocumentError as DocumentError

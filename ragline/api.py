@@ -14,11 +14,13 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from ragline.handle import Handle
 from ragline.pipeline.config import FILE_NAME, explain, load_project
 from ragline.schemas.access import DEFAULT_TENANT, Reader, Sidecar
+from ragline.schemas.browse import DocumentPage, DocumentQuery, Share, StoredDocument
 from ragline.schemas.config import Project
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.jobs import Outcome, UpdateRequest
 from ragline.schemas.reports import Failure, History, Inspection, Report, Status, SyncReport, SyncRequest
 from ragline.schemas.search import Mode, Passage, PassageRequest, SearchRequest, SearchResult
+from ragline.schemas.settings import ChunkingSettings
 from ragline.schemas.upkeep import (
     DiscardRequest,
     ErasureReport,
@@ -176,8 +178,8 @@ class Ragline:
     ) -> Outcome:
         """Stores a document in a source whose url is "push:", indexes it, and returns what became of it.
 
-        The suffix of `path` chooses the parser. Without `acl`, a document keeps the list that it had.
-        A push whose `version` is lower than an earlier one's is skipped.
+        The suffix of `path` chooses the parser. Without `acl`, a document that had a list is held under it.
+        A push whose `version` is not higher than the last one's is skipped.
         """
         if not isinstance(data, bytes | str):
             raise BadArgument(f"data: give bytes or text, not {type(data).__name__}")
@@ -226,7 +228,8 @@ class Ragline:
         `force` swaps although a check of quality fails or documents failed. The keys of `chunking` replace
         those of the config's [chunking], and `model` replaces embedding.model.
         """
-        report = self._run(RebuildRequest, progress, swap=swap, force=force, chunking=chunking, model=model)
+        sizes = None if chunking is None else checked(ChunkingSettings, **chunking)
+        report = self._run(RebuildRequest, progress, swap=swap, force=force, chunking=sizes, model=model)
         return cast(SwapReport, report)
 
     def promote(self, generation: int) -> SwapReport:
@@ -271,13 +274,16 @@ class Ragline:
         exclude: Collection[str] = (),
         max_tokens: int | None = None,
         rerank: bool = False,
+        generation: int | None = None,
     ) -> SearchResult:
         """Finds the best passages among those that `principals` may read in `tenant`.
 
         With no principals it finds only open documents. `filter` gives each key a value, or a list of
         which a hit has one. `phrasings` are other ways to ask the same, `exclude` has the `chunk_id` of hits
         to leave out, and `max_tokens` limits all hits' passages. `rerank` has a cross-encoder order the best.
+        `generation` searches a kept generation in place of the live one.
         """
+        from ragline.pipeline.converge.generations import find_generation
         from ragline.pipeline.search import search
 
         reader = checked(Reader, tenant=tenant, principals=principals)
@@ -293,7 +299,9 @@ class Ragline:
             rerank=rerank,
         )
         with self._handle.use(reload=False) as kb:
-            return search(kb, request, reader)
+            return search(
+                kb, request, reader, None if generation is None else find_generation(kb, generation)
+            )
 
     def read(
         self,
@@ -334,6 +342,27 @@ class Ragline:
 
         with self._handle.use() as kb:
             return health(kb, kb.config, status(kb, kb.config))
+
+    def documents(
+        self, *, source: str = "", path: str = "", state: str = "", page: int = 1, share: Share | None = None
+    ) -> DocumentPage:
+        """Lists documents, 50 to a page. `path` is any part of a path, and `share` is one tenant's part."""
+        from ragline.pipeline.views.browse import list_documents
+
+        query = checked(DocumentQuery, source=source, path=path, state=state, page=page)
+        with self._handle.use() as kb:
+            return list_documents(kb, query, share, 50)
+
+    def document(
+        self, id: str, *, generation: int | None = None, share: Share | None = None
+    ) -> StoredDocument | None:
+        """Returns a listed document with its chunks, whatever its access lists say, or None."""
+        from ragline.pipeline.converge.generations import find_generation, require_live
+        from ragline.pipeline.views.browse import stored_document
+
+        with self._handle.use() as kb:
+            chosen = require_live(kb) if generation is None else find_generation(kb, generation)
+            return stored_document(kb, id, chosen, share)
 
     def history(self, source: str, path: str) -> History:
         """Returns a document's versions and audit trail. `path` is relative to the source."""

@@ -100,6 +100,9 @@ def test_every_operation(home, kb):
     built = kb.rebuild(chunking={"child_tokens": 64}, model="another", swap=False, force=True)
     assert kb.promote(built.generation).swapped
     assert kb.status().live.embedding_model == "another" and kb.status().chunks > chunks
+    [row] = kb.documents(path="b.m").rows
+    assert kb.document(row.id, generation=1).row.path == "b.md"
+    assert paths(kb, "narwhal", generation=1) == ["b.md"]
     assert kb.rollback().generation == 1
     kb.discard(kb.rebuild(chunking={"child_tokens": 100}, swap=False).generation)
     assert [generation.id for generation in kb.status().generations] == [1, 2]
@@ -119,7 +122,7 @@ def test_a_push_is_searchable_when_it_returns(home, kb):
     assert paths(kb, "walrus") == []
     assert paths(kb, "walrus", principals={"hr"}, filter={"year": 2025}) == ["a.md"]
     assert kb.push("app", "a.md", b"narwhal", version=1).state == "skipped"
-    assert kb.push("app", "a.md", b"penguin", version=3).state == "indexed"
+    assert kb.push("app", "a.md", b"penguin", version=3).state == "held"
     assert paths(kb, "penguin") == []
     [hit] = kb.search("penguin", principals=["hr"]).hits
     assert kb.read(hit.chunk_id, principals=["hr"]).text == "penguin"

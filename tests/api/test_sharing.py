@@ -36,7 +36,6 @@ def test_reading_creates_no_state(home, kb):
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: kb.status().documents, range(8))) == {0}
     assert kb.health().findings and kb.sync(dry_run=True).plan and kb.inspect(home.docs / "a.md").chunks
-    assert kb.acknowledge() == []
     with pytest.raises(ragline.RaglineError, match="Nothing is indexed"):
         kb.search("walrus")
     assert not (home.root / ".ragline").exists()
