@@ -21,8 +21,8 @@ from lxml import etree
 
 from benchmarks.measure import table
 from ragline.pipeline.parse import parse_document
+from ragline.pipeline.parse.decode import decode
 from ragline.pipeline.parse.formats import SUFFIXES
-from ragline.pipeline.parse.text.decode import decode
 from ragline.pipeline.parse.unstructured import partition
 from ragline.schemas.settings import ParsingSettings
 

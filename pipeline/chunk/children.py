@@ -1,13 +1,15 @@
-"""Cuts runs of blocks into children, each confirmed by one exact count."""
+"""Proposes child chunks by estimated sizes, and confirms each with one exact token count."""
 
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from ragline.pipeline.chunk.context import embedded_text
-from ragline.pipeline.chunk.pack import Gap, pack
-from ragline.pipeline.chunk.spans import Part, Span, refine, render, span
+from ragline.pipeline.chunk.spans import Gap, Part, Span, pack, refine, render, span
 from ragline.pipeline.chunk.tables import keep_apart, measure
-from ragline.pipeline.chunk.token_counts import Count, count_all
+from ragline.pipeline.chunk.token_counts import Count, count_all, estimate
 from ragline.schemas.errors import DocumentError
+
+_RECURSIVE_SEPARATORS = [r"\n\n", r"\n", r"[.!?] |[。！？]", " "]
 
 
 class Child(NamedTuple):
@@ -18,7 +20,7 @@ class Child(NamedTuple):
 
 
 def propose(runs: list[list[Part]], limit: int, parent_limit: int, count: Count) -> list[list[Span]]:
-    """Groups of spans that fit by the estimate, with boundaries that an edit elsewhere does not move."""
+    """Returns groups of spans that fit by the estimate. An edit elsewhere does not move their boundaries."""
     wholes = [[span(part, 0, len(part.text), part.gap) for part in run] for run in runs]
     large = (whole.part for run in wholes for whole in run if whole.size > _room(whole, limit))
     measure(large, limit, parent_limit, count)
@@ -26,9 +28,50 @@ def propose(runs: list[list[Part]], limit: int, parent_limit: int, count: Count)
     return [group for run in wholes for group in _group(run, limit)]
 
 
+def propose_recursive(runs: list[list[Part]], limit: int, count: Count) -> list[list[Span]]:
+    """Proposes groups for the `recursive` strategy: LangChain fills each from the top, across sections.
+
+    Tables and code are split as in the other strategies, so that each piece has its header or fences.
+    """
+    groups: list[list[Span]] = []
+    for run in runs:
+        for framed, group in groupby(run, key=lambda part: part.kind in ("table", "code")):
+            parts = list(group)
+            groups += propose([parts], limit, limit, count) if framed else _split_with_langchain(parts, limit)
+    return groups
+
+
+def _split_with_langchain(parts: list[Part], limit: int) -> list[list[Span]]:
+    from langchain_text_splitters import RecursiveCharacterTextSplitter
+
+    pieces = RecursiveCharacterTextSplitter(
+        _RECURSIVE_SEPARATORS,
+        keep_separator="end",
+        is_separator_regex=True,
+        chunk_size=max(int(0.9 * limit) - max(part.context_size for part in parts), limit // 8, 1),
+        chunk_overlap=0,
+        # A piece of length 0 would be repeated in the next chunk, as an overlap of 0.
+        length_function=lambda text: max(estimate(text.rstrip(" ")), bool(text)),
+        strip_whitespace=False,
+    ).split_text("\n\n".join(part.text for part in parts))
+    # The pieces add up to the text, so their lengths locate them in the blocks.
+    offsets = [0, *accumulate(len(part.text) + 2 for part in parts)]
+    groups, at, start = [], 0, 0
+    for end in accumulate(map(len, pieces)):
+        group = []
+        while start < end:
+            part, stop = parts[at], min(end, offsets[at + 1])
+            first, last = start - offsets[at], min(stop - offsets[at], len(part.text))
+            if part.text[first:last].strip():
+                group.append(span(part, first, last, Gap.WORD if first else part.gap))
+            start, at = stop, at + (stop == offsets[at + 1])
+        groups.append(group)
+    return [group for group in groups if group]
+
+
 def confirm(groups: list[list[Span]], limit: int, parent_limit: int, count: Count) -> list[Child]:
-    """Counts each group, and cuts again those that prove too long."""
-    # A key is a path through the cuts, so sorting the keys restores the document's order.
+    """Counts each group's tokens, splits again those that prove too long, and returns the children."""
+    # A key lists a group's position at each split, so sorting the keys restores the document's order.
     pending: list[tuple[tuple[int, ...], list[Span]]] = [((at,), group) for at, group in enumerate(groups)]
     done: dict[tuple[int, ...], Child] = {}
     while pending:
@@ -48,13 +91,14 @@ def confirm(groups: list[list[Span]], limit: int, parent_limit: int, count: Coun
         pending = [
             ((*key, n), group)
             for key, spans, tokens in over
-            for n, group in enumerate(_recut(spans, limit, tokens))
+            for n, group in enumerate(_split_again(spans, limit, tokens))
         ]
     return [done[key] for key in sorted(done)]
 
 
 def _room(whole: Span, limit: float) -> float:
-    # The margin leaves room for the marks of the headings that the block follows.
+    """Returns how many estimated tokens of this block fit in a child."""
+    # The margin leaves room for the # marks of the headings just before the block.
     margin = 4 if whole.seam[0] == Gap.GLUE else 0
     return max(limit - whole.part.context_size - whole.part.frame_size - margin, limit / 8)
 
@@ -68,8 +112,8 @@ def _group(spans: list[Span], limit: float) -> list[list[Span]]:
     return [pieces[start:end] for start, end in ranges]
 
 
-def _recut(spans: list[Span], limit: int, tokens: int) -> list[list[Span]]:
-    """Cuts a child that proved too long, now that its count shows how far off the estimate is here."""
+def _split_again(spans: list[Span], limit: int, tokens: int) -> list[list[Span]]:
+    """Splits a child that proved too long, with the limit scaled by how far off the estimate was."""
     room = (spans[0].overhead + sum(piece.size for piece in spans)) * limit / tokens * 0.95
     groups = _group(spans, room)
     if len(groups) > 1:

@@ -5,29 +5,28 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from ragline.pipeline.chunk.context import contexts
-from ragline.pipeline.chunk.pack import Gap
-from ragline.pipeline.chunk.spans import Part
-from ragline.pipeline.chunk.tables import narrowed
+from ragline.pipeline.chunk.spans import Gap, Part
+from ragline.pipeline.chunk.tables import split_wide_table
 from ragline.pipeline.chunk.token_counts import Count, estimate
 from ragline.schemas.document import Document
 
 
 def outline(document: Document, limit: int, count: Count) -> list[list[Part]]:
-    """The blocks of each page, with their sections and contexts."""
+    """Returns the blocks of each page as parts, with their sections and contexts."""
     parts = list(_parts(document, limit, count))
     # A chunk that opens with a heading has it in its text, so its context stops above it.
     above = [part.section[:-1] if part.kind == "heading" else part.section for part in parts]
-    trails = contexts(document.title, above, limit // 3, count)
-    sizes = {trail: estimate(trail) + 1 for trail in trails.values()}
+    by_path = contexts(document.title, above, limit // 3, count)
+    sizes = {context: estimate(context) + 1 for context in by_path.values()}
     for part, path in zip(parts, above, strict=True):
-        part.context = "" if not path and part.section == (document.title,) else trails[path]
+        part.context = "" if not path and part.section == (document.title,) else by_path[path]
         part.context_size = sizes[part.context] if part.context else 0
     return [list(page) for _, page in groupby(parts, key=lambda part: part.page)]
 
 
 def by_section(pages: list[list[Part]], limit: int) -> list[list[Part]]:
-    """Runs of blocks that may share a child."""
-    return [run for page in pages for run in _join_stubs(_sections(page), limit)]
+    """Splits the pages into runs of parts that may share a child."""
+    return [run for page in pages for run in _join_short_sections(_sections(page), limit)]
 
 
 def _parts(document: Document, limit: int, count: Count) -> Iterator[Part]:
@@ -45,14 +44,14 @@ def _parts(document: Document, limit: int, count: Count) -> Iterator[Part]:
             gap = Gap.GLUE
         else:
             text = block.text.rstrip()
-            pieces = narrowed(text, limit, count) if block.kind == "table" else [(block.kind, text)]
+            pieces = split_wide_table(text, limit, count) if block.kind == "table" else [(block.kind, text)]
             for kind, piece in pieces:
                 yield Part(kind, piece, block.page, path, gap)
                 gap = Gap.BLOCK
 
 
 def _sections(page: list[Part]) -> list[list[Part]]:
-    """Headings go with the text after them, or, at the foot of a page, with the text before."""
+    """Splits a page at its headings. A heading with no text after it on the page joins the text before."""
     last_body = max((at for at, part in enumerate(page) if part.kind != "heading"), default=0)
     runs: list[list[Part]] = []
     for at, part in enumerate(page):
@@ -64,19 +63,19 @@ def _sections(page: list[Part]) -> list[list[Part]]:
     return runs
 
 
-def _join_stubs(sections: list[list[Part]], limit: int) -> Iterator[list[Part]]:
-    """Three or more one-line sections in a row are a list in all but name, and are cited by their parent.
+def _join_short_sections(sections: list[list[Part]], limit: int) -> Iterator[list[Part]]:
+    """Joins three or more one-line sections in a row, which read as a list and are cited by their parent.
 
     Numbered ones are left apart, since people cite an article or a clause by its number.
     """
 
-    def parent_of_stub(run: list[Part]) -> tuple[str, ...]:
+    def parent_if_short(run: list[Part]) -> tuple[str, ...]:
         section = run[-1].section
         short = sum(len(part.text) for part in run) <= limit // 3
         numbered = short and section and re.search(r"\d|\b[IVXLC]+\b|^\(?\w[.)]|[第条條]", section[-1])
         return section[:-1] if short and not numbered else ()
 
-    for parent, group in groupby(sections, key=parent_of_stub):
+    for parent, group in groupby(sections, key=parent_if_short):
         runs = list(group)
         if parent and len(runs) >= 3:
             yield [part for run in runs for part in run]

@@ -1,22 +1,21 @@
-"""Groups children into the passages that a reader is handed. Children never depend on this."""
+"""Groups children into parents, the passages that a reader is given. Children never depend on them."""
 
 from itertools import groupby
 
 from ragline.pipeline.chunk.children import Child
-from ragline.pipeline.chunk.pack import Gap, Seam, pack
-from ragline.pipeline.chunk.spans import render
+from ragline.pipeline.chunk.spans import Gap, Seam, pack, render
 from ragline.pipeline.chunk.token_counts import Count, count_all
 
-# More than joining two children adds: a blank line, and a changed token or two at the joint.
+# An upper bound on the tokens that joining two children adds: a blank line, and a changed token or two.
 _JOINT = 4
 
 
 def group_parents(children: list[Child], limit: int, count: Count) -> list[tuple[range, str]]:
-    """Each parent's children and text."""
+    """Returns each parent as the range of its children and its text."""
     seams = [_seam(child) for child in children]
-    # Generous sizes, context and all, so that a parent within the limit by them needs no count of its own.
+    # These sizes include the context and so are too high: a parent that fits by them needs no count.
     sizes = [child.tokens + _JOINT for child in children]
-    # A table or fence that fits is proposed whole, whatever its pieces add up to.
+    # The children of a table or code block that fits a parent are packed as one, whatever their sum.
     starts = [at for at, seam in enumerate(seams) if at == 0 or seam[0] >= Gap.GLUE]
     ends = [*starts[1:], len(children)]
     units = [sum(sizes[start:end]) for start, end in zip(starts, ends, strict=True)]
@@ -37,7 +36,7 @@ def group_parents(children: list[Child], limit: int, count: Count) -> list[tuple
 
 
 def page_parents(children: list[Child], limit: int, count: Count) -> list[tuple[range, str]]:
-    """As `group_parents`, but a page is one parent if it fits, and no parent spans two."""
+    """Works like `group_parents`, but a page is one parent if it fits, and no parent spans two pages."""
     parents: list[tuple[range, str]] = []
     for _, group in groupby(children, key=lambda child: child.spans[0].part.page):
         page, start = list(group), parents[-1][0].stop if parents else 0
@@ -45,10 +44,11 @@ def page_parents(children: list[Child], limit: int, count: Count) -> list[tuple[
         if 1 < len(found) <= 8:
             text = render([piece for child in page for piece in child.spans])
             found = [(range(len(page)), text)] if count([text])[0] <= limit else found
-        parents += [(range(start + it.start, start + it.stop), text) for it, text in found]
+        parents += [(range(start + own.start, start + own.stop), text) for own, text in found]
     return parents
 
 
 def _seam(child: Child) -> Seam:
+    """Returns the seam before a child. Inside a block that fits one parent, it is the weakest of all."""
     first = child.spans[0]
     return (Gap.GLUE - 1, first.seam[1]) if first.start and first.part.fits_parent else first.seam

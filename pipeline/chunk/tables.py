@@ -1,27 +1,27 @@
-"""Tables and code fences: whole where they fit, and otherwise framed alike in every piece."""
+"""Keeps tables and code blocks whole where they fit, or else repeats the header or fences in each piece."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator
 
 from ragline.pipeline.chunk.context import embedded_text
-from ragline.pipeline.chunk.pack import Gap
-from ragline.pipeline.chunk.spans import Part, Span
+from ragline.pipeline.chunk.spans import Gap, Part, Span
 from ragline.pipeline.chunk.token_counts import Count, count_all, estimate
 
 _BORDER = re.compile(r"(?<!\\)\|")
 _LONGEST_KEY = 60
 _SAMPLE = 4000
+_LONGEST_TOKEN = 32  # A block with more characters than this for each token allowed is not counted whole.
 
 
-def narrowed(table: str, limit: int, count: Count) -> Iterator[tuple[str, str]]:
-    """The kind and text of the blocks that stand for a table: itself, unless it is too wide."""
+def split_wide_table(table: str, limit: int, count: Count) -> Iterator[tuple[str, str]]:
+    """Yields (kind, text) for the table, or if it is too wide, for its header and each piece of each row."""
     header, *rows = table.split("\n", 12)[:12]
     names, frame = _cells(header), estimate("\n".join([header, *rows[:1]]))
     if len(names) < 3 or len(rows) < 2 or frame < limit / 6:
         yield "table", table
         return
-    # Tokenizers differ most on figures. The ratio is rounded so that few edits change it.
+    # Tokenizers differ most on numbers, so count a sample. Rounding keeps the ratio stable under edits.
     sample = "\n".join(line[:_SAMPLE] for line in [header, *rows[:2]])
     room = limit / max(1, math.ceil(4 * count([sample])[0] / estimate(sample)) / 4)
     row_size = sum(map(estimate, rows[1:])) / len(rows[1:])
@@ -34,38 +34,34 @@ def narrowed(table: str, limit: int, count: Count) -> Iterator[tuple[str, str]]:
         cells = _cells(row)
         if len(cells) > len(names):
             cells[len(names) - 1 :] = [r" \| ".join(cells[len(names) - 1 :])]
-        for band in _bands(cells, sizes, room * 0.85):
-            lines = ([names[at] for at in band], ["---"] * len(band), [cells[at] for at in band])
+        for columns in _column_groups(cells, sizes, room * 0.85):
+            lines = ([names[at] for at in columns], ["---"] * len(columns), [cells[at] for at in columns])
             yield "table", "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _bands(cells: list[str], sizes: list[int], room: float) -> list[list[int]]:
-    """The columns of each piece of a row. The first cell says whose row it is, so every piece repeats it."""
+def _column_groups(cells: list[str], sizes: list[int], room: float) -> list[list[int]]:
+    """Returns the columns of each piece of a row. The first cell names the row, so every piece repeats it."""
     key = [0] if 0 < len(cells[0]) <= _LONGEST_KEY and sizes[0] < room / 6 else []
     room -= sum(sizes[at] + estimate(cells[at]) for at in key)
-    bands: list[list[int]] = [[]]
+    groups: list[list[int]] = [[]]
     used = 0
     for at in range(len(key), len(cells)):
         if cells[at]:
             needed = sizes[at] + estimate(cells[at])
-            if bands[-1] and used + needed > room:
-                bands.append([])
+            if groups[-1] and used + needed > room:
+                groups.append([])
                 used = 0
-            bands[-1].append(at)
+            groups[-1].append(at)
             used += needed
-    return [key + band for band in bands if key or band]
+    return [key + columns for columns in groups if key or columns]
 
 
 def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in _BORDER.split(line.strip().removeprefix("|").removesuffix("|"))]
 
 
-# A block with more characters than this for each token allowed is not worth counting whole.
-_LONGEST_TOKEN = 32
-
-
 def measure(parts: Iterable[Part], limit: int, parent_limit: int, count: Count) -> None:
-    """Counts the tables and fences among `parts`, since an estimate alone may not split one."""
+    """Counts the tables and code among `parts` exactly, since none may be split on an estimate alone."""
     new = [part for part in dict.fromkeys(parts) if part.kind in ("table", "code") and not part.measured]
     near = [part for part in new if len(part.text) <= parent_limit * _LONGEST_TOKEN]
     sizes = count_all((embedded_text(part.context, part.text) for part in near), count)
@@ -92,7 +88,7 @@ def _frame(part: Part) -> tuple[str, str]:
 
 
 def keep_apart(run: list[Span], limit: int, parent_limit: int) -> Iterator[list[Span]]:
-    """Divides a run wherever a shared child could push a table or fence out of the parent that it fits."""
+    """Splits a run wherever a shared child could keep a table or code block from fitting one parent."""
     start, previous = 0, None
     for at, whole in enumerate(run):
         if whole.part.fits_child or not whole.part.fits_parent:

@@ -1,11 +1,11 @@
-"""Token counts: a cheap estimate proposes the cuts, and the model's tokenizer confirms them."""
+"""Counts tokens: a cheap estimate to propose boundaries, and the model's tokenizer to confirm them."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import islice
 
-Count = Callable[[Sequence[str]], list[int]]
+Count = Callable[[Sequence[str]], list[int]]  # Gives the model's token count for each text.
 
 _BATCH = 256
 
@@ -17,12 +17,12 @@ def _token() -> re.Pattern[str]:
 
 
 def estimate(text: str) -> int:
-    """About what a multilingual subword tokenizer would count."""
+    """Returns about what a multilingual subword tokenizer would count."""
     return _token().subn("", text)[1]
 
 
 def count_all(texts: Iterable[str], count: Count) -> list[int]:
-    """Exact counts, in batches that keep the tokenizer's memory flat."""
+    """Returns exact counts, made in batches so that the tokenizer's memory stays flat."""
     rest = iter(texts)
     counts: list[int] = []
     while batch := list(islice(rest, _BATCH)):

@@ -1,4 +1,4 @@
-"""Removes tables of contents. A price list looks like one, so the look alone is never enough."""
+"""Removes tables of contents. A price list looks alike, so a title or later headings must confirm one."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,18 +19,18 @@ _NOT_LETTER = re.compile(r"[\W\d_]+")
 
 class Entry(NamedTuple):
     title: str
-    page: int  # 0 for front matter and links.
-    led: bool  # By dots.
+    page: int  # 0 for a Roman numeral or a link.
+    dotted: bool  # Whether a row of dots leads to the page number.
 
 
-class _Place(NamedTuple):
-    block: int
-    line: int
+class _Line(NamedTuple):
+    block: int  # The block's index.
+    number: int  # The line's index in the block.
     text: str
 
 
-def entry(line: str) -> Entry | None:
-    """The line as an entry of a table of contents, if it could be one."""
+def parse_entry(line: str) -> Entry | None:
+    """Returns the line as an entry of a table of contents, or None if it cannot be one."""
     if len(line) > 400:
         return None
     if line.endswith(")") and (link := _LINK.fullmatch(line)):
@@ -38,23 +38,23 @@ def entry(line: str) -> Entry | None:
     if not (number := _PAGE.search(line, max(0, len(line) - 6))):
         return None
     title = line[: number.start()]
-    if not _key(title) or (title[-1] == "." and title[-2:-1].isdigit()):
+    if not _letters(title) or (title[-1] == "." and title[-2:-1].isdigit()):
         return None
     return Entry(title, int(number[0]) if number[0].isdigit() else 0, bool(LEADER.search(title)))
 
 
 def remove_contents(blocks: Sequence[Block]) -> Sequence[Block]:
-    places = [
-        _Place(index, number, line)
+    lines = [
+        _Line(index, number, line)
         for index, block in enumerate(blocks)
         for number, line in enumerate([""] if block.kind in ("table", "code") else block.text.split("\n"))
     ]
-    runs = list(_runs(places))
+    runs = list(_runs(lines))
     if not runs:
         return blocks
     listed = {index for run in runs for index in run}
-    # Where each title last stands as a line of its own, or with the next, as "Chapter 1" and its name do.
-    keys = [_key(place.text) if len(place.text) < 300 else "" for place in places]
+    # The last line on which each title stands alone, or joined with the next line, as after "Chapter 1".
+    keys = [_letters(line.text) if len(line.text) < 300 else "" for line in lines]
     titles = {
         key: index
         for index in range(len(keys))
@@ -64,54 +64,48 @@ def remove_contents(blocks: Sequence[Block]) -> Sequence[Block]:
     gone: set[tuple[int, int]] = set()
     for run in runs:
         first, last = min(run), max(run)
-        heading = next((i for i in range(max(0, first - 3), first) if TITLE.fullmatch(places[i].text)), None)
-        found = sum(titles.get(_key(it.title), -1) > last for it in run.values())
-        led = 2 * sum(it.led for it in run.values()) > len(run)
-        spaced = 2 * sum("\t" in it.title for it in run.values()) > len(run)
-        rising = len({it.page for it in run.values()}) > 4
+        heading = next((i for i in range(max(0, first - 3), first) if TITLE.fullmatch(lines[i].text)), None)
+        found = sum(titles.get(_letters(entry.title), -1) > last for entry in run.values())
+        dotted = 2 * sum(entry.dotted for entry in run.values()) > len(run)
+        spaced = 2 * sum("\t" in entry.title for entry in run.values()) > len(run)
+        rising = len({entry.page for entry in run.values()}) > 4
         if heading is None:
-            certain = (
-                3 * found >= 2 * len(run)
-                and (led or spaced)
-                and len({_key(it.title) for it in run.values()}) > 2
-            )
+            distinct = len({_letters(entry.title) for entry in run.values()})
+            certain = 3 * found >= 2 * len(run) and (dotted or spaced) and distinct > 2
         else:
-            certain = led or 2 * found >= len(run) or (found > 0 and rising)
+            certain = dotted or 2 * found >= len(run) or (found > 0 and rising)
         if not certain:
             continue
-        # A line between entries goes too if it is a part of a long title.
+        # A line between entries is removed too if it is part of a long title.
         wrapped = [i for i in range(first, last) if keys[i] in titles and titles[keys[i]] > last]
         for index in (i for i in range(first, last) if i not in run and i + 1 in run):
-            if titles.get(keys[index] + _key(run[index + 1].title), -1) > last:
+            if titles.get(keys[index] + _letters(run[index + 1].title), -1) > last:
                 wrapped.append(index)
-        gone.update(
-            places[i][:2] for i in [*run, *wrapped, *([] if heading is None else [heading])] if places[i].text
-        )
+        removed = [*run, *wrapped, *([] if heading is None else [heading])]
+        gone.update(lines[index][:2] for index in removed if lines[index].text)
     touched = {block for block, _ in gone}
     kept = []
     for index, block in enumerate(blocks):
         if index in touched:
-            lines = (
-                line for number, line in enumerate(block.text.split("\n")) if (index, number) not in gone
-            )
-            block = block.model_copy(update={"text": "\n".join(lines)})
+            rest = (line for n, line in enumerate(block.text.split("\n")) if (index, n) not in gone)
+            block = block.model_copy(update={"text": "\n".join(rest)})
         if block.text:
             kept.append(block)
     return kept if any(block.kind != "heading" for block in kept) else blocks
 
 
-def _key(title: str) -> str:
+def _letters(title: str) -> str:
     return _NOT_LETTER.sub("", title).casefold()
 
 
-def _runs(places: Sequence[_Place]) -> Iterator[dict[int, Entry]]:
-    """Three or more entries, close together, whose page numbers never fall."""
+def _runs(lines: Sequence[_Line]) -> Iterator[dict[int, Entry]]:
+    """Yields runs of three or more entries, by line index, that are close and whose pages never fall."""
     run: dict[int, Entry] = {}
     last = 0
-    for index, place in enumerate(places):
-        if found := entry(place.text):
+    for index, line in enumerate(lines):
+        if found := parse_entry(line.text):
             if run and (
-                index - last > 3 or found.page < run[last].page or _ends(run[last], found, index - last)
+                index - last > 3 or found.page < run[last].page or _ends_run(run[last], found, index - last)
             ):
                 if len(run) >= 3:
                     yield run
@@ -121,8 +115,8 @@ def _runs(places: Sequence[_Place]) -> Iterator[dict[int, Entry]]:
         yield run
 
 
-def _ends(last: Entry, found: Entry, distance: int) -> bool:
-    """Whether this is the body's "Chapter 9", or a sentence that ends in a number, after the last entry."""
-    if last.led or "\t" in last.title:
-        return not (found.led or "\t" in found.title)
+def _ends_run(last: Entry, found: Entry, distance: int) -> bool:
+    """Whether `found` is past the table's end, such as the body's "Chapter 9" or a sentence with a number."""
+    if last.dotted or "\t" in last.title:
+        return not (found.dotted or "\t" in found.title)
     return distance > 1

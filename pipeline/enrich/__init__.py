@@ -1,4 +1,4 @@
-"""Gives cleaned blocks their sections, a title, a language, an author and dates."""
+"""Makes a Document of cleaned blocks: finds its sections, title, language, author and dates."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ def enrich(
     properties: Mapping[str, object],
     warnings: Sequence[str],
 ) -> Document:
-    """What the author stated wins, then what the content shows, then the file's properties."""
+    """Returns the Document. Metadata comes from `stated` first, then the content, then `properties`."""
     stated = {key.lower(): value for key, value in stated.items()}
     title = _text(stated, "title")
     blocks = _with_summary(blocks, _text(stated, "description", "summary"))
@@ -46,11 +46,12 @@ def enrich(
 
 
 def sane_title(title: str) -> str:
+    """Returns the title, or "" if it is a placeholder or a file name."""
     return "" if _NO_TITLE.search(title.strip()) else title
 
 
 def _with_summary(blocks: Sequence[Block], summary: str) -> Sequence[Block]:
-    """People search for a summary's words, so it becomes the opening paragraph, unless the text has it."""
+    """Adds the summary as the opening paragraph, so that search finds it, unless the text has it already."""
     if not summary or any(summary in " ".join(block.text.split()) for block in blocks):
         return blocks
     start = 1 if _leading_heading(blocks) else 0
@@ -58,7 +59,7 @@ def _with_summary(blocks: Sequence[Block], summary: str) -> Sequence[Block]:
 
 
 def _leading_heading(blocks: Sequence[Block]) -> str:
-    """A level 1 heading that opens the document, or one near the top that outranks all others."""
+    """Returns the text of a level 1 heading that opens the document, or of an early one above all others."""
     headings = [block for block in blocks if block.kind == "heading"]
     if not headings or headings[0] not in blocks[:3]:
         return ""
@@ -69,13 +70,13 @@ def _leading_heading(blocks: Sequence[Block]) -> str:
 
 
 def _text(fields: Mapping[str, object], *keys: str) -> str:
-    """The first of these fields that has any text, on one line."""
+    """Returns the first of these fields that has any text, on one line."""
     for key in keys:
         value = fields.get(key)
         items = value if isinstance(value, list) else [value]
         items = [item.get("name") if isinstance(item, dict) else item for item in items]
         words = (
-            str(item) for item in items if type(item) is not bool and isinstance(item, str | int | float)
+            str(item) for item in items if isinstance(item, str | int | float) and type(item) is not bool
         )
         if text := " ".join(clean_text(", ".join(words)).split()):
             return text
@@ -83,7 +84,7 @@ def _text(fields: Mapping[str, object], *keys: str) -> str:
 
 
 def _date(fields: Mapping[str, object], *keys: str) -> datetime | None:
-    """ISO 8601 only, since 01/02/2024 could be either month. A time with no zone is taken as UTC."""
+    """Returns the first ISO 8601 date, as UTC if it has no zone. A date such as 01/02/2024 is ambiguous."""
     for key in keys:
         try:
             moment = datetime.fromisoformat(str(fields.get(key)).strip())

@@ -1,4 +1,4 @@
-"""A document's language, as an ISO 639-1 code."""
+"""Detects a document's language, as an ISO 639-1 code."""
 
 import re
 from collections import Counter
@@ -15,13 +15,13 @@ _WORD = re.compile(r"[^\s\d!-&(-/:-@\[-`{-~]+")  # `\w` would split words at the
 
 
 def language_code(tag: str) -> str | None:
-    """`vi` from `vi`, `VI` or `vi-VN`."""
+    """Returns `vi` for `vi`, `VI` or `vi-VN`."""
     match = re.fullmatch(r"([a-z]{2})([-_].+)?", tag.lower())
     return match[1] if match else None
 
 
 def detect_language(blocks: Sequence[Block]) -> str | None:
-    """The language of most of the prose, or None if that is unsure.
+    """Returns the language of most of the prose, or None if that is unsure.
 
     chardet's language models load in a fraction of the time that a dedicated detector takes. They
     give no confidence, so parts of the text vote, and two thirds must agree.

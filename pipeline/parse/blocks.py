@@ -1,4 +1,4 @@
-"""What every parser returns, and the Markdown that they all write alike."""
+"""`Parsed`, which every parser returns, and helpers that write code, tables and lists as Markdown."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 
 from ragline.schemas.document import Block
 
-_GRID = re.compile(r"(?<!\\)\|( --- (?=\|))?")
+_PIPES = re.compile(r"(?<!\\)\|( --- (?=\|))?")
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """A file before cleaning.
+    """A parser's result, before cleaning and enrichment.
 
-    `stated` is what its author wrote about it, as front matter or a <title>. `properties` is what a
-    program recorded, which is trusted less than the content.
+    `stated` is the metadata that the author wrote, such as front matter or a <title>. `properties` is the
+    metadata that a program recorded, which is trusted less than the content.
     """
 
     blocks: Sequence[Block]
     stated: Mapping[str, object] = field(default_factory=dict)
     properties: Mapping[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
-    ocr: str | None = None  # As in Document.
+    ocr: str | None = None  # See `Document.ocr`.
 
 
 def one_line(text: str) -> str:
@@ -29,14 +29,14 @@ def one_line(text: str) -> str:
 
 
 def code_block(code: str, language: str = "", page: int | None = None) -> Block:
-    """The code inside a fence longer than any run of backticks that it holds."""
+    """Returns a code block whose fence is longer than any run of backticks in the code."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", code))])
     code = code.strip("\n").rstrip()
     return Block(kind="code", text=f"{fence}{language}\n{code}\n{fence}" if code else "", page=page)
 
 
 def table_block(rows: Iterable[Sequence[str]], page: int | None = None) -> Block:
-    """A pipe table headed by its first row, less the rows and columns that are wholly empty."""
+    """Returns a pipe table without its empty rows and columns, or a paragraph if one row is left."""
     grid = [[one_line(cell).replace("|", r"\|") for cell in row] for row in rows]
     grid = [row for row in grid if any(row)]
     columns = sorted({index for row in grid for index, cell in enumerate(row) if cell})
@@ -48,7 +48,7 @@ def table_block(rows: Iterable[Sequence[str]], page: int | None = None) -> Block
 
 
 def unmerged(rows: Sequence[Iterable[tuple[str, int, int]]]) -> list[list[str]]:
-    """The grid of cells given as text, height and width. Each row repeats a tall cell, so it reads alone."""
+    """Expands cells given as (text, rowspan, colspan) into a grid. Each row repeats a tall cell's text."""
     grid: list[dict[int, str]] = [{} for _ in rows]
     for index, row in enumerate(rows):
         column = 0
@@ -61,7 +61,7 @@ def unmerged(rows: Sequence[Iterable[tuple[str, int, int]]]) -> list[list[str]]:
 
 
 def list_item(marker: str, content: Iterable[Block]) -> str:
-    """One item, with its further lines and nested lists indented under the marker."""
+    """Returns one item's Markdown, with further lines and nested lists indented under the marker."""
     text = "\n".join(block.text for block in content if block.text)
     return f"{marker} {text}".replace("\n", "\n" + " " * (len(marker) + 1)) if text else ""
 
@@ -71,5 +71,5 @@ def list_block(items: Iterable[str], page: int | None = None) -> Block:
 
 
 def cell_text(content: Iterable[Block]) -> str:
-    """Blocks as running text. A table within a table keeps its words and loses its grid."""
-    return " ".join(_GRID.sub(" ", block.text) if block.kind == "table" else block.text for block in content)
+    """Joins blocks into the text of one cell. A nested table keeps its words and loses its grid."""
+    return " ".join(_PIPES.sub(" ", block.text) if block.kind == "table" else block.text for block in content)

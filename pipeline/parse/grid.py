@@ -1,4 +1,4 @@
-"""A sheet's cells to tables, each under its own header row, and the titles above them to paragraphs."""
+"""Finds the tables in a sheet or CSV file, and each one's header. Rows above a header become paragraphs."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,82 +9,86 @@ from ragline.schemas.document import Block
 
 Row = Sequence[str]
 
-_NEARBY = 20  # Rows in which to look for a header, and by which to judge one.
-_FIGURE = re.compile(r"\W*\d[\W\d]*")
+_NEARBY = 20  # How many rows are searched for a header, and how many a header is compared with.
+_NUMBER = re.compile(r"\W*\d[\W\d]*")
 _NO_VALUE = re.compile(r"(?i)\W*(n/?a|none|null|nan|tb[acd]|unknown)?\W*")
 
 
 def grid_blocks(cells: Iterable[Row]) -> Iterator[Block]:
     rows = [[cell.strip() for cell in row] for row in cells]
-    for side in _side_by_side(rows):
-        for table in _stacked(side):
-            start = _header(table)
+    for side in _split_at_empty_columns(rows):
+        for table in _split_at_empty_rows(side):
+            start = _header_index(table)
             yield from (table_block([row]) for row in table[:start])
             yield table_block(table[start:])
 
 
-def _filled(row: Row) -> int:
+def _count_filled(row: Row) -> int:
     return len(row) - row.count("")
 
 
 def _is_labels(row: Row) -> bool:
-    return _filled(row) > 1 and not any(map(_FIGURE.fullmatch, row))
+    return _count_filled(row) > 1 and not any(map(_NUMBER.fullmatch, row))
 
 
-def _side_by_side(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
-    """An empty column parts two tables if they start on different rows. Otherwise it is only spacing."""
+def _split_at_empty_columns(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Splits tables that stand side by side. An empty column is only spacing if both start on one row."""
     used = sorted({index for row in rows for index, cell in enumerate(row) if cell})
     start = 0
-    for cut in (right for left, right in pairwise(used) if right - left > 1):
+    for edge in (right for left, right in pairwise(used) if right - left > 1):
         firsts = [
-            next((n for n, row in enumerate(rows) if _filled(row[side]) > 1), None)
-            for side in (slice(start, cut), slice(cut, None))
+            next((n for n, row in enumerate(rows) if _count_filled(row[side]) > 1), None)
+            for side in (slice(start, edge), slice(edge, None))
         ]
         if None not in firsts and firsts[0] != firsts[1]:
-            yield [row[start:cut] for row in rows]
-            start = cut
+            yield [row[start:edge] for row in rows]
+            start = edge
     yield [row[start:] for row in rows] if start else rows
 
 
-def _stacked(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
-    """An empty row ends a table only if a header follows: labels, where the table has figures or nothing."""
+def _split_at_empty_rows(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Splits tables that stand one above another. An empty row ends a table only if a header follows."""
     start = 0
     body: list[Row] = []
     for index, row in enumerate(rows):
         if len(body) > 1 and any(row) and not any(rows[index - 1]):
-            following = next((it for it in rows[index : index + 4] if _filled(it) > 1), [])
-            if _is_labels(following) and _breaks_with(following, body[max(1, len(body) - _NEARBY) :]):
+            following = next((below for below in rows[index : index + 4] if _count_filled(below) > 1), [])
+            if _is_labels(following) and _starts_new_table(following, body[max(1, len(body) - _NEARBY) :]):
                 yield rows[start:index]
                 start, body = index, []
-        if _filled(row) > 1:
+        if _count_filled(row) > 1:
             body.append(row)
     yield rows[start:]
 
 
-def _breaks_with(labels: Row, above: Sequence[Row]) -> bool:
+def _starts_new_table(labels: Row, above: Sequence[Row]) -> bool:
+    """Whether these labels stand where the table above has only numbers, or only empty columns."""
     columns = [[row[n] for row in above if n < len(row) and row[n]] for n in range(len(labels))]
-    figures = [n for n, column in enumerate(columns) if column and all(map(_FIGURE.fullmatch, column))]
-    if figures:
-        return not any(_NO_VALUE.fullmatch(labels[n]) for n in figures)
+    numeric = [n for n, column in enumerate(columns) if column and all(map(_NUMBER.fullmatch, column))]
+    if numeric:
+        return not any(_NO_VALUE.fullmatch(labels[n]) for n in numeric)
     return not any(label and column for label, column in zip(labels, columns, strict=True))
 
 
-def _names_figures(labels: Row, below: Sequence[Row]) -> bool:
-    """Whether a label stands over a column of figures, as only a header's does."""
+def _heads_numbers(labels: Row, below: Sequence[Row]) -> bool:
+    """Whether a label stands over a column of numbers, which shows that its row is a header."""
     return len(below) > 1 and any(
-        not _NO_VALUE.fullmatch(label) and all(map(_FIGURE.fullmatch, column))
+        not _NO_VALUE.fullmatch(label) and all(map(_NUMBER.fullmatch, column))
         for label, *column in zip(labels, *below, strict=False)
     )
 
 
-def _header(rows: Sequence[Row]) -> int:
-    """The first row that spans most of the table, unless it stands apart from, or groups, wider labels."""
+def _header_index(rows: Sequence[Row]) -> int:
+    """Returns the index of the first row that fills over half of the table's width.
+
+    A row is passed over if a wider row of labels follows it, after a gap or above numbers.
+    """
     top = [(index, row) for index, row in enumerate(rows[: 10 * _NEARBY]) if any(row)][:_NEARBY]
-    width = max((_filled(row) for _, row in top), default=0)
+    width = max((_count_filled(row) for _, row in top), default=0)
     for at, ((index, row), (below, following)) in enumerate(pairwise(top)):
-        wider = _filled(following) > _filled(row) and _is_labels(following)
-        if 2 * _filled(row) > width and not (
-            wider and (below > index + 1 or _names_figures(following, [it for _, it in top[at + 2 :]]))
+        wider = _count_filled(following) > _count_filled(row) and _is_labels(following)
+        if 2 * _count_filled(row) > width and not (
+            wider and (below > index + 1 or _heads_numbers(following, [cells for _, cells in top[at + 2 :]]))
         ):
             return index
     return 0

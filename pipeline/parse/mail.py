@@ -1,33 +1,36 @@
-"""E-mail: the headers, the body, then each attachment under a heading of its own."""
+"""Parses e-mail (EML and MSG): the headers, the body, then each attachment under its own heading."""
 
 import email
 import email.policy
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from email.message import EmailMessage
 from pathlib import PurePosixPath
 
 from ragline.pipeline.clean import clean_blocks
 from ragline.pipeline.parse.blocks import Parsed, list_block, one_line
+from ragline.pipeline.parse.decode import decode
 from ragline.pipeline.parse.formats import is_key
 from ragline.pipeline.parse.html.parser import parse_html
 from ragline.pipeline.parse.ocr import tesseract
-from ragline.pipeline.parse.text.decode import decode
 from ragline.pipeline.parse.text.front_matter import read_front_matter
 from ragline.pipeline.parse.text.plain import read_text
 from ragline.schemas.document import Block
 from ragline.schemas.errors import DocumentError, Skipped
 from ragline.schemas.settings import ParsingSettings
 
-Reader = Callable[[bytes, str], Parsed]
+Reader = Callable[[bytes, str], Parsed]  # Parses an attachment, given its bytes and extension.
 
 
 @dataclass(frozen=True)
 class _Attachment:
     name: str
-    data: bytes | None
+    data: bytes | None  # None for a link or an embedded Outlook item.
     inline: bool = False  # A picture in the body, most often a logo.
+
+
+_Part = Block | _Attachment
 
 
 def parse_eml(data: bytes, settings: ParsingSettings, read: Reader) -> Parsed:
@@ -35,14 +38,12 @@ def parse_eml(data: bytes, settings: ParsingSettings, read: Reader) -> Parsed:
         data = read_text(data).lstrip().encode()
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
-    # With a space after it, the email package does not know the encoding's name.
+    # The email package does not recognise an encoding's name that has a space after it.
     data = re.sub(rb"(?im)^(content-transfer-encoding:[ \t]*[\w-]+)[ \t]+", rb"\1", data)
     message = email.message_from_bytes(data, policy=email.policy.default)
     parts = list(_parts(message, settings))
     headers = {name: str(message.get(name, "")) for name in ("Subject", "From", "To", "Cc")}
-    body = [part for part in parts if isinstance(part, Block)]
-    attachments = [part for part in parts if isinstance(part, _Attachment)]
-    return _message(headers, getattr(message["Date"], "datetime", None), body, attachments, settings, read)
+    return _assemble(headers, getattr(message["Date"], "datetime", None), parts, settings, read)
 
 
 def parse_msg(data: bytes, settings: ParsingSettings, read: Reader) -> Parsed:
@@ -51,15 +52,17 @@ def parse_msg(data: bytes, settings: ParsingSettings, read: Reader) -> Parsed:
     message = Message.load(data)
     recipients = ", ".join(f"{person.name} <{person.email_address}>" for person in message.recipients)
     headers = {"Subject": message.subject, "From": message.sender or "", "To": recipients}
-    body = max(_html(message.html_body or "", settings), _plain(message.body or ""), key=_words)
+    html, plain = _html_blocks(message.html_body or "", settings), _plain_blocks(message.body or "")
+    body = max(html, plain, key=_count_words)
     attachments = [
         _Attachment(part.file_name or "unnamed", part.file_bytes if part.attached_by_value else None)
         for part in message.attachments
     ]
-    return _message(headers, message.sent_date, body, attachments, settings, read)
+    return _assemble(headers, message.sent_date, [*body, *attachments], settings, read)
 
 
-def _parts(part: EmailMessage, settings: ParsingSettings) -> Iterator[Block | _Attachment]:
+def _parts(part: EmailMessage, settings: ParsingSettings) -> Iterator[_Part]:
+    """Yields the body's blocks and the attachments of a MIME part."""
     media_type, name = part.get_content_type(), part.get_filename()
     if media_type == "message/rfc822":
         yield _Attachment(f"{(name or 'message').removesuffix('.eml')}.eml", part.get_content().as_bytes())
@@ -67,12 +70,12 @@ def _parts(part: EmailMessage, settings: ParsingSettings) -> Iterator[Block | _A
         children = [
             list(_parts(child, settings)) for child in part.iter_parts() if isinstance(child, EmailMessage)
         ]
-        if media_type == "multipart/alternative":  # One of them may say only "view this in a browser".
-            fullest = max(
-                reversed(children), key=lambda it: _words([b for b in it if isinstance(b, Block)]), default=[]
-            )
+        # Only the version with the most words is kept, since another may say just "view this in a browser".
+        if media_type == "multipart/alternative":
+            fullest = max(reversed(children), key=_count_words, default=[])
             children = [
-                it if it is fullest else [a for a in it if isinstance(a, _Attachment)] for it in children
+                [piece for piece in child if child is fullest or isinstance(piece, _Attachment)]
+                for child in children
             ]
         yield from (piece for child in children for piece in child)
     elif isinstance(data := part.get_payload(decode=True), bytes):
@@ -82,7 +85,7 @@ def _parts(part: EmailMessage, settings: ParsingSettings) -> Iterator[Block | _A
             yield _Attachment(name or "unnamed", data, inline)
         elif data.strip():
             text = _decoded(data, part.get_content_charset("ascii"))
-            yield from _html(text, settings) if media_type == "text/html" else _plain(text)
+            yield from _html_blocks(text, settings) if media_type == "text/html" else _plain_blocks(text)
 
 
 def _decoded(data: bytes, charset: str) -> str:
@@ -92,56 +95,54 @@ def _decoded(data: bytes, charset: str) -> str:
         return decode(data)
 
 
-def _html(text: str, settings: ParsingSettings) -> list[Block]:
+def _html_blocks(text: str, settings: ParsingSettings) -> list[Block]:
     try:
         return list(parse_html(text, settings).blocks)
     except Skipped:
         return []
 
 
-def _plain(text: str) -> list[Block]:
+def _plain_blocks(text: str) -> list[Block]:
     if is_key(text):
         return []
-    return [Block(kind="paragraph", text=it) for it in re.split(r"\n\s*\n", text.replace("\r\n", "\n"))]
+    paragraphs = re.split(r"\n\s*\n", text.replace("\r\n", "\n"))
+    return [Block(kind="paragraph", text=paragraph) for paragraph in paragraphs]
 
 
-def _words(blocks: list[Block]) -> int:
-    return sum(len(re.findall(r"\w+", re.sub(r"\S+://\S+", "", block.text))) for block in blocks)
+def _count_words(parts: Sequence[_Part]) -> int:
+    texts = (re.sub(r"\S+://\S+", "", part.text) for part in parts if isinstance(part, Block))
+    return sum(len(re.findall(r"\w+", text)) for text in texts)
 
 
-def _message(
-    headers: dict[str, str],
-    sent: object,
-    body: list[Block],
-    attachments: list[_Attachment],
-    settings: ParsingSettings,
-    read: Reader,
+def _assemble(
+    headers: dict[str, str], sent: object, parts: list[_Part], settings: ParsingSettings, read: Reader
 ) -> Parsed:
     subject = one_line(headers.pop("Subject"))
     headers["Date"] = str(sent or "")
     people = list_block(f"- {name}: {one_line(value)}" for name, value in headers.items() if value)
+    body = (part for part in parts if isinstance(part, Block))
     blocks = [Block(kind="heading", text=subject, level=1), people, *body]
     warnings: list[str] = []
     ocr: list[str] = []
-    for attachment in attachments:
+    for attachment in (part for part in parts if isinstance(part, _Attachment)):
         name = one_line(attachment.name)
         try:
             parsed = _read_attachment(attachment, read)
         except (Skipped, DocumentError) as error:
-            # So that the message is read again when the installed languages change.
-            if isinstance(error, DocumentError) and re.search("OCR|tesseract", error.reason):
+            # With `ocr` set, the message is parsed again when the installed languages change.
+            if isinstance(error, tesseract.OcrError):
                 ocr.append(tesseract.languages(settings))
             if not attachment.inline:
                 warnings.append(f"attachment {name} was left out: {error}")
             continue
         warnings += [f"attachment {name}: {warning}" for warning in parsed.warnings]
         ocr += [] if parsed.ocr is None else [parsed.ocr]
-        # Cleaned while it has its pages, which are not the message's.
+        # Cleaning needs the attachment's page numbers, which are then dropped: a message has no pages.
         if content := clean_blocks(parsed.blocks):
             blocks.append(Block(kind="heading", text=f"Attachment: {name}", level=2))
-            blocks += [
-                it.model_copy(update={"page": None, "level": it.level and it.level + 2}) for it in content
-            ]
+            for block in content:
+                level = block.level and block.level + 2
+                blocks.append(block.model_copy(update={"page": None, "level": level}))
     properties = {"author": headers["From"], "created": sent}
     return Parsed(blocks, {"title": subject}, properties, warnings, min(ocr, default=None))
 

@@ -1,4 +1,4 @@
-"""The `unstructured` extra, for the files that a rule gives it. It is kept off the network."""
+"""Parses with the optional `unstructured` package, where a rule asks for it. It never uses the network."""
 
 import importlib
 import io
@@ -15,32 +15,29 @@ from ragline.schemas.document import Block
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.settings import ParsingSettings
 
-# It needs LibreOffice, pandoc or a downloaded model for most others, which keep their usual parser.
+# For most other formats unstructured needs LibreOffice, pandoc or a model, so they keep their usual parser.
 FORMATS: dict[Format, str] = {"PDF": "pdf", "DOCX": "docx", "PPTX": "pptx", "XLSX": "xlsx", "HTML": "html"}
+_OPTIONS: dict[Format, dict[str, Any]] = {"PDF": {"strategy": "fast"}, "PPTX": {"include_slide_notes": True}}
 INSTALL = {
     "unstructured": "pip install '.[unstructured]'",
-    # Without it unstructured would download it.
+    # unstructured would download this model if it were missing.
     "en_core_web_sm": "python -m spacy download en_core_web_sm",
-    # Its dependencies serve only the layout models.
+    # Its own dependencies are needed only by the layout models, which are not used.
     "unstructured_inference": "pip install --no-deps unstructured-inference",
 }
 
 
 def partition(data: bytes, kind: Format) -> list[Any]:
-    """unstructured's own elements."""
+    """Returns unstructured's elements for a file, or fails with the commands that install what is missing."""
     needed = [name for name in INSTALL if kind == "PDF" or name != "unstructured_inference"]
     if missing := [INSTALL[name] for name in needed if not find_spec(name)]:
-        reason = (
-            f"the unstructured parser is not installed. In Ragline's checkout, run: {' && '.join(missing)}"
-        )
+        commands = " && ".join(missing)
+        reason = f"the unstructured parser is not installed. In Ragline's checkout, run: {commands}"
         raise DocumentError("parse", reason, retryable=True)
     os.environ.update(DO_NOT_TRACK="1", SCARF_NO_ANALYTICS="true", UNSTRUCTURED_DISABLE_NOTICE="1")
     module = importlib.import_module(f"unstructured.partition.{FORMATS[kind]}")
     source = {"text": read_body(data)[1]} if kind == "HTML" else {"file": io.BytesIO(data)}
-    options = (
-        {"strategy": "fast"} if kind == "PDF" else {"include_slide_notes": True} if kind == "PPTX" else {}
-    )
-    return list(getattr(module, f"partition_{FORMATS[kind]}")(**source, **options))
+    return list(getattr(module, f"partition_{FORMATS[kind]}")(**source, **_OPTIONS.get(kind, {})))
 
 
 def parse_unstructured(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed:
@@ -48,23 +45,23 @@ def parse_unstructured(data: bytes, kind: Format, settings: ParsingSettings) -> 
         _check_pdf(data, settings)
     blocks: list[Block] = []
     for element in partition(data, kind):
-        about = element.metadata
-        if element.category == "Table" and about.text_as_html and element.text.strip():
-            content = parse_html(about.text_as_html, settings).blocks
+        metadata = element.metadata
+        if element.category == "Table" and metadata.text_as_html and element.text.strip():
+            content = parse_html(metadata.text_as_html, settings).blocks
         elif element.category == "Title":
-            content = [Block(kind="heading", text=element.text, level=(about.category_depth or 0) + 1)]
+            content = [Block(kind="heading", text=element.text, level=(metadata.category_depth or 0) + 1)]
         elif element.category == "ListItem":
             content = [Block(kind="list", text=f"- {element.text}")]
         elif element.category == "CodeSnippet":
             content = [code_block(element.text)]
         else:
             content = [Block(kind="paragraph", text=element.text)]
-        blocks += [block.model_copy(update={"page": about.page_number}) for block in content]
+        blocks += [block.model_copy(update={"page": metadata.page_number}) for block in content]
     return Parsed(blocks, properties=properties_of(data) if kind.endswith("X") else {})
 
 
 def _check_pdf(data: bytes, settings: ParsingSettings) -> None:
-    """unstructured gives no elements, and no error, for a PDF that it cannot open."""
+    """Refuses an encrypted or overlong PDF. unstructured reports no error for one that it cannot open."""
     import pypdf
 
     reader = pypdf.PdfReader(io.BytesIO(data))

@@ -187,11 +187,15 @@ def test_forwarded_mail_is_read_to_the_depth_allowed() -> None:
     assert "parsing.max_depth" in parse(message.as_bytes(), ".eml", max_depth=4).warnings[0]
 
 
-def test_an_attachment_that_waits_for_ocr_marks_its_message(monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.mark.parametrize("kind", ["png", "pdf"])
+def test_an_attachment_that_waits_for_ocr_marks_its_message(
+    kind: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
     monkeypatch.setenv("PATH", "")
-    Image.new("L", (99, 99)).save(scan := io.BytesIO(), "PNG")
-    document = parse(mail({"scan.png": scan.getvalue()}).as_bytes(), ".eml")
+    Image.new("L", (99, 99)).save(scan := io.BytesIO(), kind)
+    document = parse(mail({f"scan.{kind}": scan.getvalue()}).as_bytes(), ".eml")
     assert document.ocr == "" and "tesseract" in document.warnings[0]
+    assert parse(mail({f"scan.{kind}": scan.getvalue()[:20]}).as_bytes(), ".eml").ocr is None
 
 
 def test_wholly_bold_html_paragraphs_are_marked() -> None:

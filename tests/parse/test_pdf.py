@@ -7,8 +7,8 @@ import psutil
 import pytest
 from liteparse import LiteParse, ParseError
 
+from ragline.pipeline.parse.pages import Line, Page, Piece, page_blocks
 from ragline.pipeline.parse.pdf import parser as pdf_module
-from ragline.pipeline.parse.pdf.page import Line, Page, Piece, page_blocks
 from ragline.pipeline.parse.pdf.repair import has_unmapped_glyphs, is_broken_vietnamese
 from ragline.schemas.errors import DocumentError
 from tests.parse.kit import parse

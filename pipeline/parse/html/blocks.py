@@ -1,4 +1,4 @@
-"""An HTML tree to blocks."""
+"""Converts an HTML tree to blocks."""
 
 import re
 from collections.abc import Iterator
@@ -23,15 +23,15 @@ _CONTAINERS = frozenset(
     | {"dt", "fieldset", "figcaption", "figure", "footer", "form", "header", "hr", "legend", "li", "main"}
     | {"nav", "option", "p", "section", "summary", "table", "td", "th", "tr", "ul", "ol"}
 )
-_BREAK = Block(kind="paragraph", text="")
+_BREAK = Block(kind="paragraph", text="")  # Ends a run of inline text, and is then dropped.
 _MAX_SPAN = 100
-_BOLD = "\0"  # On each side of bold text until its paragraph is whole. No text of a parsed page has it.
+_BOLD = "\0"  # Encloses bold text until its paragraph is complete. A parsed page never contains NUL.
 _BOLD_RUN = re.compile(f"{_BOLD}[^{_BOLD}]*{_BOLD}")
 _WEIGHT = re.compile(r"font-weight\s*:\s*(\w+)", re.I)
 
 
 def html_blocks(element: HtmlElement) -> list[Block]:
-    """The content of an element. Each run of inline text is a paragraph."""
+    """Returns the blocks inside an element. Each run of inline text is a paragraph."""
     blocks: list[Block] = []
     for inline, run in groupby(_content(element), key=lambda piece: isinstance(piece, str)):
         if inline:
@@ -46,14 +46,14 @@ def html_blocks(element: HtmlElement) -> list[Block]:
 
 def _content(element: HtmlElement) -> Iterator[str | Block]:
     if element.text:
-        yield _run(element.text, element)
+        yield _mark_bold(element.text, element)
     for child in element:
         yield from _element(child)
         if child.tail:
-            yield _run(child.tail, element)
+            yield _mark_bold(child.tail, element)
 
 
-def _run(text: str, parent: HtmlElement) -> str:
+def _mark_bold(text: str, parent: HtmlElement) -> str:
     text = text.replace("\n", " ")
     return f"{_BOLD}{text}{_BOLD}" if text.strip() and _is_bold(parent) else text
 
@@ -75,29 +75,29 @@ def _element(element: HtmlElement) -> Iterator[str | Block]:
         yield Block(kind="heading", text=one_line(cell_text(html_blocks(element))), level=int(str(tag)[1]))
     elif tag == "pre":
         yield _code(element)
-    elif tag in ("ul", "ol") and not _holds(element, *_HEADINGS):
+    elif tag in ("ul", "ol") and not _contains(element, *_HEADINGS):
         yield _list(element)
-    elif tag == "table" and _holds_data(element):
+    elif tag == "table" and _is_data_table(element):
         yield from _table(element)
     elif tag in _CONTAINERS:
         yield _BREAK
         yield from _content(element)
         yield _BREAK
     elif tag in ("del", "s", "strike") and element.text_content().strip():
-        yield from ("~~", *_content(element), "~~")  # Or an old price would read as one in force.
+        yield from ("~~", *_content(element), "~~")  # Unmarked, an old price would read as current.
     else:
         if tag == "sup" and (element.text or "").lstrip("-−").isdigit():
-            yield "^"  # Or 10<sup>6</sup> would read 106.
+            yield "^"  # Otherwise 10<sup>6</sup> would read 106.
         yield from _content(element)
 
 
-def _holds(element: HtmlElement, *tags: str) -> bool:
+def _contains(element: HtmlElement, *tags: str) -> bool:
     return next(element.iterdescendants(*tags), None) is not None
 
 
 def _code(element: HtmlElement) -> Block:
     for line in element.iter("br", "div"):
-        if not (line.text_content().endswith("\n") or _holds(line, "br", "div")):
+        if not (line.text_content().endswith("\n") or _contains(line, "br", "div")):
             line.tail = "\n" + (line.tail or "").removeprefix("\n")
     classes = " ".join(node.get("class", "") for node in element.iter("pre", "code"))
     language = re.search(r"\blang(?:uage)?-([\w+#-]+)", classes)
@@ -105,11 +105,11 @@ def _code(element: HtmlElement) -> Block:
 
 
 def _list(element: HtmlElement) -> Block:
-    number = _number(element, "start")
+    number = _int_attribute(element, "start")
     items = [one_line(element.text or "")]
     for child in element:
         if child.tag == "li":
-            number = _number(child, "value") if child.get("value") else number
+            number = _int_attribute(child, "value") if child.get("value") else number
             items.append(list_item(f"{number}." if element.tag == "ol" else "-", html_blocks(child)))
             number += 1
         else:
@@ -118,11 +118,11 @@ def _list(element: HtmlElement) -> Block:
     return list_block(items)
 
 
-def _holds_data(table: HtmlElement) -> bool:
-    """False for a table that only lays out a page, or whose cells a pipe table would spoil."""
-    if table.get("role") == "presentation" or _holds(table, "pre", *_HEADINGS):
+def _is_data_table(table: HtmlElement) -> bool:
+    """Returns False for a table that only lays out a page, or whose cells a pipe table cannot hold."""
+    if table.get("role") == "presentation" or _contains(table, "pre", *_HEADINGS):
         return False
-    if _holds(table, "table") and not table.xpath("./tr/th | ./*/tr/th"):
+    if _contains(table, "table") and not table.xpath("./tr/th | ./*/tr/th"):
         return False
     rows = _rows(table)
     stray = table.xpath("(. | ./tbody | ./tr | ./*/tr)/text()[normalize-space()]")
@@ -144,9 +144,10 @@ def _table(table: HtmlElement) -> Iterator[Block]:
 
 
 def _cell(cell: HtmlElement) -> tuple[str, int, int]:
-    return cell_text(html_blocks(cell)), _number(cell, "rowspan"), min(_number(cell, "colspan"), _MAX_SPAN)
+    height, width = _int_attribute(cell, "rowspan"), min(_int_attribute(cell, "colspan"), _MAX_SPAN)
+    return cell_text(html_blocks(cell)), height, width
 
 
-def _number(element: HtmlElement, attribute: str) -> int:
+def _int_attribute(element: HtmlElement, attribute: str) -> int:
     value = element.get(attribute, "").strip()
     return int(value) if value.isdecimal() else 1

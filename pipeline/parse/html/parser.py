@@ -1,4 +1,4 @@
-"""HTML: the page less its navigation. An article also loses what surrounds its story."""
+"""Parses HTML without its navigation. An article is narrowed further, to its story."""
 
 import copy
 import re
@@ -16,7 +16,7 @@ from ragline.schemas.document import Block
 from ragline.schemas.errors import Skipped
 from ragline.schemas.settings import ParsingSettings
 
-_UNSEEN = ("script", "style", "template", "svg", "iframe", "noscript", "title", "select")
+_NOT_CONTENT = ("script", "style", "template", "svg", "iframe", "noscript", "title", "select")
 _NAVIGATION = """.//*[
     self::nav or self::dialog
     or self::button[not(ancestor::h2 or ancestor::h3 or ancestor::h4 or @aria-controls or contains(., '?'))]
@@ -50,14 +50,14 @@ def parse_html(source: str, settings: ParsingSettings) -> Parsed:
         "language": root.get("lang"),
     }
     article = _is_article(root, meta)
-    etree.strip_elements(root, *_UNSEEN, with_tail=False)
-    whole = copy.deepcopy(root)
-    blocks = html_blocks(_content(root)) or html_blocks(whole)  # A page of links alone is still a page.
+    etree.strip_elements(root, *_NOT_CONTENT, with_tail=False)
+    whole = copy.deepcopy(root)  # A page that is only navigation is kept whole.
+    blocks = html_blocks(_main_content(root)) or html_blocks(whole)
     return Parsed(_story(blocks, source) if article else blocks, stated, properties)
 
 
 def _is_article(root: HtmlElement, meta: dict[str, str | None]) -> bool:
-    """Documentation sites call their pages articles too, so code, tables and glossaries rule one out."""
+    """Whether the page says that it is an article and, unlike a manual, has no code, table or glossary."""
     if root.xpath("//pre | //code | //th") or len(root.findall(".//dt")) > 10:
         return False
     linked_data = "".join(root.xpath("//script[@type='application/ld+json']/text()"))
@@ -69,14 +69,15 @@ def _is_article(root: HtmlElement, meta: dict[str, str | None]) -> bool:
     )
 
 
-def _content(root: HtmlElement) -> HtmlElement:
+def _main_content(root: HtmlElement) -> HtmlElement:
+    """Returns the page's <main> element, or else the whole page, with its navigation removed."""
     mains = root.xpath("//main | //*[@role='main'][not(ancestor::main or .//main)]")
     content: HtmlElement = mains[0] if len(mains) == 1 and _length(mains[0]) else root
     for element in content.xpath(_NAVIGATION):
         element.drop_tree()
     for element in content.xpath(".//*[@class or @id][not(self::body)][.//a]"):
         names = f"{element.get('class', '')} {element.get('id', '')}".lower().split()
-        # A name is only a hint: a canteen's "menu" is not made of links.
+        # A class or id is only a hint, so most of the text must be links too: a canteen's "menu" stays.
         named = _NAVIGATION_NAMES.intersection(names)
         if named and 2 * sum(map(_length, element.iter("a"))) > _length(element):
             element.drop_tree()
@@ -88,8 +89,8 @@ def _length(element: HtmlElement) -> int:
 
 
 def _story(blocks: list[Block], source: str) -> list[Block]:
-    """The blocks that trafilatura finds to be the story, and the headings and tables among them."""
-    # Its downloader, unused here, warns on import that SOCKS is missing.
+    """Returns the blocks that trafilatura finds to be the story, and the headings and tables among them."""
+    # trafilatura's downloader, which is not used, warns on import that SOCKS support is missing.
     with warnings.catch_warnings(record=True):
         import trafilatura
 

@@ -1,4 +1,4 @@
-"""Pictures: each frame is a page for OCR."""
+"""Parses image files with OCR. Each frame of a TIFF is a page."""
 
 import io
 from collections.abc import Iterator
@@ -8,13 +8,12 @@ from PIL import Image, ImageOps
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.limits import check_pages
 from ragline.pipeline.parse.ocr import recognise, tesseract
-from ragline.pipeline.parse.pdf.margins import remove_running_lines
-from ragline.pipeline.parse.pdf.page import Page, page_blocks
+from ragline.pipeline.parse.pages import Page, page_blocks, remove_running_lines
 from ragline.schemas.errors import DocumentError, Skipped
 from ragline.schemas.settings import ParsingSettings
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
-_SMALL = 1200  # Pixels. The type of a screenshot is too small for tesseract as it is.
+_SMALL = 1200  # Pixels. A smaller image, such as a screenshot, is enlarged so that tesseract can read it.
 
 
 def parse_image(data: bytes, settings: ParsingSettings) -> Parsed:
@@ -24,28 +23,28 @@ def parse_image(data: bytes, settings: ParsingSettings) -> Parsed:
         raise DocumentError("parse", f"the image is too large to unpack ({error})") from error
     count = getattr(image, "n_frames", 1)
     check_pages(count, settings, "image", "frames")
-    paged = image.format == "TIFF"  # The frames of the others are an animation, or a camera's previews.
+    paged = image.format == "TIFF"  # In other formats, frames are an animation or a camera's previews.
     languages = tesseract.languages(settings)
     if settings.ocr_languages == ():
         raise Skipped("image, and OCR is turned off")
     if not languages:
-        raise DocumentError("parse", f"an image needs OCR. {tesseract.remedy(settings)}")
-    readings = dict(
-        recognise.read_pictures(_frames(image, count if paged else 1, languages, settings), settings)
-    )
+        raise tesseract.OcrError("parse", f"an image needs OCR. {tesseract.remedy(settings)}")
+    frames = _frames(image, count if paged else 1, languages, settings)
+    readings = dict(recognise.read_pictures(frames, settings))
     problems = []
     if failed := [n for n in range(1, count + 1 if paged else 2) if n not in readings or readings[n].failed]:
         problems.append(f"could not read {recognise.name_pages(failed)}")
     if doubted := [number for number, reading in readings.items() if reading.partial]:
-        problems.append(recognise.doubt(recognise.name_pages(doubted), languages))
+        problems.append(recognise.illegible_warning(doubted, languages))
     pages = [Page(number, reading.pieces) for number, reading in readings.items()]
     remove_running_lines(pages)
     blocks = [block for page in pages for block in page_blocks(page)]
     if not blocks and not problems:
         raise Skipped("image without text")
-    problems += tesseract.missing(settings, languages)
+    missing = tesseract.missing_warnings(settings, languages)
+    problems += missing
     if not blocks:
-        raise DocumentError("parse", "; ".join(problems))
+        raise (tesseract.OcrError if doubted or missing else DocumentError)("parse", "; ".join(problems))
     warnings = problems + ([] if paged or count == 1 else [f"only the first of {count} frames was read"])
     return Parsed(blocks, warnings=warnings, ocr=languages)
 
@@ -53,7 +52,7 @@ def parse_image(data: bytes, settings: ParsingSettings) -> Parsed:
 def _frames(
     image: Image.Image, count: int, languages: str, settings: ParsingSettings
 ) -> Iterator[recognise.Picture]:
-    """Upright, grey and on white. A damaged frame is left out."""
+    """Yields each frame upright, in grey and on a white background. A damaged frame is left out."""
     for index in range(count):
         try:
             image.seek(index)

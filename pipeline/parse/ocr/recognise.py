@@ -1,4 +1,4 @@
-"""Reads pictures of pages with the tesseract program, and says what it could not read."""
+"""Runs the tesseract program on pictures of pages, and words the warnings about what it could not read."""
 
 import os
 import re
@@ -10,26 +10,28 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from ragline.pipeline.parse import clock
-from ragline.pipeline.parse.pdf.page import Line, Piece
+from ragline.pipeline.parse.pages import Line, Piece
 from ragline.schemas.settings import ParsingSettings
 
 _AT_ONCE = min(4, os.cpu_count() or 1)
 _VIETNAMESE = re.compile("[ăđơưĂĐƠƯ\\u1ea0-\\u1ef9]")
 _MAX_SECONDS = 120
-_SURE = 60  # tesseract's confidence, of 100. Scripts that it does not know stay below this.
-_NOISE = 20  # So many doubtful letters are writing; fewer are specks, stamps and the edges of a photo.
+_MIN_CONFIDENCE = 60  # Out of 100. Writing systems that tesseract does not know score below this.
+_NOISE = 20  # Fewer doubtful letters than this are specks, rubber stamps or the edges of a photo.
 
 
 class Picture(NamedTuple):
-    number: int
+    number: int  # The page number.
     image: bytes
     languages: str
 
 
 class Reading(NamedTuple):
+    """What OCR found on one page."""
+
     pieces: list[Piece]
-    sure: int = 0  # Letters and digits that were kept,
-    doubtful: int = 0  # and that were left out.
+    sure: int = 0  # How many letters and digits were kept.
+    doubtful: int = 0  # How many were left out for low confidence.
     failed: bool = False
 
     @property
@@ -38,47 +40,50 @@ class Reading(NamedTuple):
 
 
 def read_pictures(pictures: Iterable[Picture], settings: ParsingSettings) -> Iterator[tuple[int, Reading]]:
-    """Takes only a few pictures at a time, in the caller's thread."""
-    seconds = min(_MAX_SECONDS, settings.timeout_seconds * 0.3)  # Three tries end before the worker's clock.
+    """Yields each page's number and reading. Takes a few pictures at a time, in the caller's thread."""
+    seconds = min(_MAX_SECONDS, settings.timeout_seconds * 0.3)  # Three runs fit in the parser's time limit.
     waiting = iter(pictures)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         while batch := list(islice(waiting, _AT_ONCE)):
-            for picture, reading in zip(batch, pool.map(lambda it: _read(it, seconds), batch), strict=True):
+            readings = pool.map(lambda picture: _read(picture, seconds), batch)
+            for picture, reading in zip(batch, readings, strict=True):
                 clock.renew()
                 yield picture.number, reading
 
 
 def name_pages(pages: Iterable[int]) -> str:
-    """As in "page 2" and "pages 2-4, 9"."""
+    """Returns the page numbers as a warning gives them: "page 2", or "pages 2-4, 9" for several."""
     numbers = sorted(pages)
     runs = [[page for _, page in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0])]
     names = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
     return f"pages {names}" if len(numbers) > 1 else f"page {names}"
 
 
-def doubt(what: str, languages: str) -> str:
+def illegible_warning(pages: Iterable[int], languages: str) -> str:
     return (
-        f"OCR ({languages}) could not make out the writing on {what}, which was left out. "
+        f"OCR ({languages}) could not make out the writing on {name_pages(pages)}, which was left out. "
         "If it is in another language, install that for tesseract and add it to parsing.ocr_languages"
     )
 
 
 def _read(picture: Picture, seconds: float) -> Reading:
+    """Reads a picture, and tries other page segmentation modes (`--psm`) where the first result is poor."""
     from ragline.pipeline.parse.ocr.preprocess import prepare
 
     image, ruled = prepare(picture.image)
     picture, mode = picture._replace(image=image), "3"
-    reading = _run(picture, mode, seconds)
+    reading = _run_tesseract(picture, mode, seconds)
     # Mode 3 takes a table for columns of prose and drops its lone digits. Mode 6 reads row by row.
-    if ruled and (by_rows := _run(picture, "6", seconds)).sure > reading.sure:
+    if ruled and (by_rows := _run_tesseract(picture, "6", seconds)).sure > reading.sure:
         reading, mode = by_rows, "6"
     if "vie" in picture.languages.split("+") and picture.languages != "vie" and _is_vietnamese(reading):
-        alone = _run(picture._replace(languages="vie"), mode, seconds)  # Beside English, words lose accents.
+        # Vietnamese is read again on its own, because it loses accents when English is loaded too.
+        alone = _run_tesseract(picture._replace(languages="vie"), mode, seconds)
         return alone if alone.sure > 0.9 * reading.sure else reading
     if reading.doubtful > reading.sure:  # Perhaps it is sideways or upside down, which mode 1 detects.
-        return max(reading, _run(picture, "1", seconds), key=lambda it: it.sure)
+        return max(reading, _run_tesseract(picture, "1", seconds), key=lambda result: result.sure)
     if not reading.sure and not reading.failed:  # Mode 3 overlooks a few words alone, as on a sign.
-        sparse = _run(picture, "6", seconds)
+        sparse = _run_tesseract(picture, "6", seconds)
         return sparse if sparse.sure > max(3, 3 * sparse.doubtful) else reading
     return reading
 
@@ -88,7 +93,7 @@ def _is_vietnamese(reading: Reading) -> bool:
     return sum(bool(_VIETNAMESE.search(word)) for word in words) > 0.3 * len(words)
 
 
-def _run(picture: Picture, mode: str, seconds: float) -> Reading:
+def _run_tesseract(picture: Picture, mode: str, seconds: float) -> Reading:
     # If this process is killed, tesseract ends with its one page, or at the latest at the CPU limit.
     limited = ["/bin/sh", "-c", f'ulimit -t {int(seconds) + 1}; exec "$@"', "sh"]
     options = ["-l", picture.languages, "--psm", mode, "-c", "tessedit_create_tsv=1"]
@@ -103,11 +108,11 @@ def _run(picture: Picture, mode: str, seconds: float) -> Reading:
         )
     except subprocess.SubprocessError:
         return Reading([], failed=True)
-    return _reading(done.stdout.decode(errors="replace"))
+    return _parse_tsv(done.stdout.decode(errors="replace"))
 
 
-def _reading(tsv: str) -> Reading:
-    """The columns: level, page, block, paragraph, line, word, left, top, width, height, confidence, text."""
+def _parse_tsv(tsv: str) -> Reading:
+    """Reads the columns level, page, block, paragraph, line, word, left, top, width, height, conf, text."""
     rows = [row for line in tsv.split("\n")[1:] if len(row := line.split("\t")) == 12]
     height = int(rows[0][9]) if rows else 1
     pieces, sure, doubtful = [], 0, 0
@@ -116,7 +121,7 @@ def _reading(tsv: str) -> Reading:
         for _, group in groupby(paragraph, lambda row: row[4]):
             words = list(group)
             scores = [float(word[10]) for word in words for letter in word[11] if letter.isalnum()]
-            if sum(scores) <= _SURE * len(scores):
+            if sum(scores) <= _MIN_CONFIDENCE * len(scores):
                 doubtful += len(scores)
                 continue
             sure += len(scores)
@@ -124,6 +129,6 @@ def _reading(tsv: str) -> Reading:
             lines.append(Line(" ".join(word[11] for word in words), top / height, bottom / height))
         if lines:
             pieces.append(Piece("paragraph", lines))
-    if doubtful > 2 * sure:  # What passed among so much noise passed by chance.
+    if doubtful > 2 * sure:  # Among so much noise, the lines that passed did so by chance.
         return Reading([], 0, sure + doubtful)
     return Reading(pieces, sure, doubtful)

@@ -1,4 +1,4 @@
-"""What OCR this machine can do. Cheap to import and to ask."""
+"""Finds which OCR languages this machine has. This module is cheap to import and to call."""
 
 import os
 import shutil
@@ -7,14 +7,19 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache
 
+from ragline.schemas.errors import DocumentError
 from ragline.schemas.settings import ParsingSettings
 
-DEFAULT_LANGUAGES = ("eng", "vie")
-_FRESH_SECONDS = 30  # A server notices a new language this soon.
+_DEFAULT_LANGUAGES = ("eng", "vie")
+_FRESH_SECONDS = 30  # A running server notices a newly installed language within this time.
+
+
+class OcrError(DocumentError):
+    """A file gave no text, and other OCR languages might change that."""
 
 
 def languages(settings: ParsingSettings) -> str:
-    """The wanted languages that are installed, as "eng+vie". Empty if there is no OCR."""
+    """Returns the wanted languages that are installed, as "eng+vie", or "" if OCR cannot run."""
     wanted = _wanted(settings)
     if not wanted or not (program := shutil.which("tesseract")):
         return ""
@@ -23,16 +28,16 @@ def languages(settings: ParsingSettings) -> str:
 
 
 def _wanted(settings: ParsingSettings) -> Sequence[str]:
-    return DEFAULT_LANGUAGES if settings.ocr_languages is None else settings.ocr_languages
+    return _DEFAULT_LANGUAGES if settings.ocr_languages is None else settings.ocr_languages
 
 
 @lru_cache(1)
-def _installed(program: str, *_: object) -> list[str]:
+def _installed(program: str, *_cache_key: object) -> list[str]:
     return subprocess.run([program, "--list-langs"], capture_output=True, text=True).stdout.split()
 
 
 def remedy(settings: ParsingSettings, needed: Sequence[str] = ()) -> str:
-    """What to do so that OCR runs, in the `needed` languages if any are given."""
+    """Returns advice on how to get OCR running, in the `needed` languages if any are given."""
     wanted = _wanted(settings)
     if not wanted:
         return "OCR is turned off by parsing.ocr_languages"
@@ -42,7 +47,7 @@ def remedy(settings: ParsingSettings, needed: Sequence[str] = ()) -> str:
     return f"{advice} and add {', '.join(unlisted)} to parsing.ocr_languages" if unlisted else advice
 
 
-def missing(settings: ParsingSettings, found: str) -> list[str]:
-    """A warning, if OCR ran without a language that the config names."""
+def missing_warnings(settings: ParsingSettings, found: str) -> list[str]:
+    """Returns a warning if OCR ran without a language that the config names."""
     absent = [code for code in settings.ocr_languages or () if code not in found.split("+")]
     return [f"tesseract lacks {', '.join(absent)}. {remedy(settings, absent)}"] if found and absent else []

@@ -1,4 +1,4 @@
-"""office-oxide's document model to blocks."""
+"""Reads Office files with office-oxide, and converts its document model to blocks."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
@@ -36,9 +36,8 @@ def oxide_blocks(nodes: Iterable[Node]) -> Iterator[Block]:
 
 
 def _text(paragraph: Node) -> str:
-    return "".join(
-        "\n" if run["type"] == "line_break" else run.get("text", "") for run in paragraph["content"]
-    )
+    runs = paragraph["content"]
+    return "".join("\n" if run["type"] == "line_break" else run.get("text", "") for run in runs)
 
 
 def _list(node: Node) -> Block:

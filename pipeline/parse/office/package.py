@@ -1,4 +1,4 @@
-"""The ZIP and OLE containers of Office, OpenDocument and EPUB files."""
+"""Identifies, reads and rewrites the ZIP and OLE containers of Office, OpenDocument and EPUB files."""
 
 import io
 import re
@@ -31,13 +31,13 @@ _TRANSITIONAL = rb"\1http://schemas.openxmlformats.org/\2/2006/"
 
 
 def package_format(data: bytes, settings: ParsingSettings) -> Format | None:
-    """What the container holds. Refuses one that is encrypted or unpacks to too much."""
+    """Returns the format inside a container. Fails if it is encrypted or unpacks to more than the limit."""
     if data.startswith(OLE):
         storage = olefile.OleFileIO(io.BytesIO(data))
         if storage.exists("EncryptedPackage") or storage.exists("EncryptedSummary"):
             raise DocumentError("parse", ENCRYPTED)
         return next((kind for stream, kind in _STREAMS.items() if storage.exists(stream)), None)
-    archive = ZipFile(io.BytesIO(data))
+    archive = open_zip(data)
     check_expanded(sum(part.file_size for part in archive.infolist()), settings)
     names, manifest = archive.namelist(), "META-INF/manifest.xml"
     locked = manifest in names and b"encryption-data" in archive.read(manifest)
@@ -49,13 +49,17 @@ def package_format(data: bytes, settings: ParsingSettings) -> Format | None:
     return kinds[0] if kinds else None
 
 
-def read_part(archive: ZipFile, name: str) -> etree._Element:
+def open_zip(data: bytes) -> ZipFile:
+    return ZipFile(io.BytesIO(data))
+
+
+def read_part(archive: ZipFile, name: str) -> etree.Element:
     parser = etree.XMLParser(resolve_entities=False, huge_tree=True)
     return etree.fromstring(archive.read(name), parser)
 
 
-def with_parts(archive: ZipFile, parts: Mapping[str, etree._Element | bytes]) -> bytes:
-    """A copy of the archive with these parts replaced."""
+def with_parts(archive: ZipFile, parts: Mapping[str, etree.Element | bytes]) -> bytes:
+    """Returns a copy of the archive with these parts replaced."""
     with ZipFile(copy := io.BytesIO(), "w") as target:
         for name in archive.namelist():
             part = parts[name] if name in parts else archive.read(name)
@@ -64,8 +68,8 @@ def with_parts(archive: ZipFile, parts: Mapping[str, etree._Element | bytes]) ->
 
 
 def transitional(data: bytes) -> bytes:
-    """A Strict Open XML file in the usual namespaces, which are all that some of its readers know."""
-    archive = ZipFile(io.BytesIO(data))
+    """Converts a Strict Open XML file to the usual (Transitional) namespaces, which all readers know."""
+    archive = open_zip(data)
     if "_rels/.rels" not in archive.namelist() or not _STRICT.search(archive.read("_rels/.rels")):
         return data
     names = [name for name in archive.namelist() if name.endswith((".xml", ".rels"))]
@@ -73,8 +77,8 @@ def transitional(data: bytes) -> bytes:
 
 
 def is_blank(data: bytes) -> bool:
-    """Whether the author left nothing in the file, as against a parser finding nothing there."""
-    archive = ZipFile(io.BytesIO(data))
+    """Whether the file really is empty. If it is not, a parser that finds no text there has failed."""
+    archive = open_zip(data)
     bodies = list(filter(_BODY.fullmatch, archive.namelist()))
     if not bodies or any(map(_EMBEDDED.search, archive.namelist())):
         return False

@@ -1,14 +1,13 @@
-"""The title, author and dates that Office, OpenDocument, EPUB and RTF files record."""
+"""Reads the title, author and dates that Office, OpenDocument, EPUB and RTF files record."""
 
 import io
 import re
-from zipfile import ZipFile
 
 import olefile
 from lxml import etree
 
 from ragline.pipeline.parse.formats import OLE, ZIP
-from ragline.pipeline.parse.office.package import read_part
+from ragline.pipeline.parse.office.package import open_zip, read_part
 
 _PROPERTIES = re.compile(r"docProps/core\.xml|meta\.xml|.*\.opf")
 
@@ -16,20 +15,21 @@ _PROPERTIES = re.compile(r"docProps/core\.xml|meta\.xml|.*\.opf")
 def properties_of(data: bytes) -> dict[str, object]:
     try:
         if data.startswith(ZIP):
-            return _zip_properties(ZipFile(io.BytesIO(data)))
+            return _zip_properties(data)
         return _ole_properties(data) if data.startswith(OLE) else _rtf_properties(data)
-    except Exception:  # The text is read already, and a malformed property must not cost it.
+    except Exception:  # A malformed property must not fail a file whose text can be read.
         return {}
 
 
-def _zip_properties(archive: ZipFile) -> dict[str, object]:
+def _zip_properties(data: bytes) -> dict[str, object]:
+    archive = open_zip(data)
     name = next(filter(_PROPERTIES.fullmatch, archive.namelist()))
     found: dict[str, object] = {}
     for element in read_part(archive, name).iter("{*}*"):
         key = element.get("property", "").removeprefix("dcterms:") or etree.QName(element).localname
         found.setdefault(key, element.text)
     found["author"] = found.get("initial-creator") or found.get("creator")
-    if name == "meta.xml":  # OpenDocument's `date` is that of the last change, and EPUB's the first.
+    if name == "meta.xml":  # `date` is the last change in OpenDocument, but the creation in EPUB.
         return found | {"created": found.get("creation-date"), "modified": found.get("date")}
     return {"created": found.get("date")} | found
 
@@ -38,9 +38,8 @@ def _ole_properties(data: bytes) -> dict[str, object]:
     storage = olefile.OleFileIO(io.BytesIO(data))
     summary = storage.getproperties("\x05SummaryInformation", convert_time=True)
     encoding = {1200: "utf-16-le", 10000: "mac-roman"}.get(page := summary.get(1, 1252) % 2**16, f"cp{page}")
-    found = {
-        key: summary.get(n) for key, n in {"title": 2, "author": 4, "created": 12, "modified": 13}.items()
-    }
+    property_ids = {"title": 2, "author": 4, "created": 12, "modified": 13}
+    found = {key: summary.get(number) for key, number in property_ids.items()}
     return {
         key: value.decode(encoding, "replace") if isinstance(value, bytes) else value
         for key, value in found.items()
@@ -54,7 +53,7 @@ def _rtf_properties(data: bytes) -> dict[str, object]:
     found: dict[str, object] = {}
     page = re.search(rb"\\ansicpg\d+|$", data[:1024])
     for key, source in re.findall(rb"\{\\(title|author)\b ?([^{}]*)\}", data):
-        # As a document of its own, so that its escapes are read as the body's are.
+        # The value is parsed as a small RTF document, so that its escapes are decoded as the body's are.
         blocks = anydoc.to_document(rb"{\rtf1\ansi%b %b}" % (page[0] if page else b"", source), "rtf").blocks
         found[key.decode()] = "".join(run.text or "" for block in blocks for run in block.content or [])
     for word, *parts in re.findall(rb"\\(creatim|revtim)\\yr(\d+)\\mo(\d+)\\dy(\d+)", data):

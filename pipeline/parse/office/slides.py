@@ -1,17 +1,15 @@
-"""Presentations. A slide's number is its page, and its notes follow its text."""
+"""Parses presentations. A slide's number is its page, and its speaker notes follow its text."""
 
-import io
 import re
 import uuid
-from zipfile import ZipFile
 
 from lxml import etree
 
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.formats import Format
 from ragline.pipeline.parse.limits import check_pages
-from ragline.pipeline.parse.office.oxide_blocks import oxide_blocks, read_oxide
-from ragline.pipeline.parse.office.package import ENCRYPTED, read_part, with_parts
+from ragline.pipeline.parse.office.oxide_blocks import Node, oxide_blocks, read_oxide
+from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip, read_part, with_parts
 from ragline.pipeline.parse.office.properties import properties_of
 from ragline.pipeline.parse.office.word import read_blocks
 from ragline.schemas.document import Block
@@ -29,10 +27,10 @@ Slides = list[list[Block] | None]  # None for a hidden slide.
 
 
 def parse_slides(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed:
-    slides = _impress(data, settings) if kind == "ODP" else _powerpoint(data, kind, settings)
+    slides = _odp_slides(data, settings) if kind == "ODP" else _powerpoint_slides(data, kind, settings)
     failed = [n for n, slide in enumerate(slides, 1) if slide and slide[0].text.startswith(_UNREADABLE)]
     blocks = [
-        block.model_copy(update={"page": number, "level": block.level and 2})  # Slides are all of one rank.
+        block.model_copy(update={"page": number, "level": block.level and 2})  # All titles get level 2.
         for number, slide in enumerate(slides, 1)
         if number not in failed
         for block in slide or []
@@ -47,32 +45,34 @@ def parse_slides(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed
     return Parsed(blocks, properties=properties, warnings=warnings)
 
 
-def _powerpoint(data: bytes, kind: Format, settings: ParsingSettings) -> Slides:
+def _powerpoint_slides(data: bytes, kind: Format, settings: ParsingSettings) -> Slides:
     import office_oxide
 
     if kind == "PPTX":
-        archive = ZipFile(io.BytesIO(data))
+        archive = open_zip(data)
         names = list(filter(_SLIDE_PART.fullmatch, archive.namelist()))
         check_pages(len(names), settings, "file", "slides")
-        # office-oxide takes a part that is empty or cut short for a whole slide, but reports a malformed one.
-        if cut := [it for it in names if not _SLIDE_END.search(archive.read(it).replace(b"\0", b""))]:
-            data = with_parts(archive, dict.fromkeys(cut, b"<"))
+        # office-oxide silently accepts an empty or truncated slide, so make it malformed, which it reports.
+        broken = [name for name in names if not _SLIDE_END.search(archive.read(name).replace(b"\0", b""))]
+        if broken:
+            data = with_parts(archive, dict.fromkeys(broken, b"<"))
     try:
         slides = read_oxide(data, kind)["sections"]
     except office_oxide.OfficeOxideError as error:
-        if "encrypt" in str(error).lower():
+        if "encrypt" in str(error).lower():  # office-oxide has one error class, and no codes.
             raise DocumentError("parse", ENCRYPTED) from error
         raise
     check_pages(len(slides), settings, "file", "slides")
-    return [
-        None if it.get("hidden") else list(oxide_blocks([*it["elements"], *(it.get("speaker_notes") or [])]))
-        for it in slides
-    ]
+    return [None if slide.get("hidden") else _with_notes(slide) for slide in slides]
 
 
-def _impress(data: bytes, settings: ParsingSettings) -> Slides:
-    """anydoc gives no slide boundaries, so it reads a copy that has a divider slide after each."""
-    source, mark = ZipFile(io.BytesIO(data)), uuid.uuid4().hex
+def _with_notes(slide: Node) -> list[Block]:
+    return list(oxide_blocks([*slide["elements"], *(slide.get("speaker_notes") or [])]))
+
+
+def _odp_slides(data: bytes, settings: ParsingSettings) -> Slides:
+    """anydoc does not mark where slides end, so it is given a copy with a divider slide after each one."""
+    source, mark = open_zip(data), uuid.uuid4().hex
     content = read_part(source, "content.xml")
     pages = content.findall(".//{*}presentation/{*}page")
     check_pages(len(pages), settings, "file", "slides")

@@ -1,13 +1,13 @@
-"""liteparse's layout of a page, as pieces. It finds the blocks and their order; the lines are set here."""
+"""Converts liteparse's layout to a Page. liteparse finds the blocks, and their lines are rebuilt here."""
 
 import re
 from collections.abc import Sequence
 
 from liteparse.types import LayoutBlock, ParsedPage, TextItem
 
-from ragline.pipeline.clean.contents import LEADER, TITLE, entry
+from ragline.pipeline.clean.contents import LEADER, TITLE, parse_entry
 from ragline.pipeline.parse.blocks import code_block, table_block
-from ragline.pipeline.parse.pdf.page import Line, Page, Piece, is_label
+from ragline.pipeline.parse.pages import Line, Page, Piece, is_label
 
 _NOT_WORD = re.compile(r"[\W_]+")
 _MARKUP = re.compile(r"\\([\\*_])|\*+|</?(?:su[bp]|u)>")
@@ -17,15 +17,15 @@ _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 
 
 def read_layout(page: ParsedPage, after_contents: bool) -> tuple[Page, bool]:
-    """The page, and whether it lists contents, which may go on over the next page."""
+    """Returns the page, and whether it has a table of contents, which may continue on the next page."""
     items, height = page.text_items, page.height or 1
-    contents = _contents(page, after_contents)
+    contents = _contents_rows(page, after_contents)
     listed = {id(item) for row in contents for item in row}
     entries = [Piece("entry", [_line(row, height)]) for row in contents]
     pieces: list[Piece] = []
     for block in page.blocks or []:
         own = [items[index] for index in block.text_item_indices]
-        if listed and not own and block.kind == "table" and (box := block.bbox):  # Some name no items.
+        if listed and not own and block.kind == "table" and (box := block.bbox):  # Some tables list no items.
             own = [item for item in items if box.y <= item.y + item.height / 2 <= box.y + box.height]
         rest = [item for item in own if id(item) not in listed]
         if len(rest) == len(own):
@@ -36,7 +36,7 @@ def read_layout(page: ParsedPage, after_contents: bool) -> tuple[Page, bool]:
         pieces += [Piece("paragraph", above), *entries, Piece("paragraph", lines[len(above) :])]
         entries = []
     result = Page(page.page_num, [*pieces, *entries], page.width, height)
-    # The layout analysis leaves some text out of every block.
+    # liteparse leaves some text out of every block. Whatever of it the page lacks is added at the end.
     placed = {index for block in page.blocks or [] for index in block.text_item_indices}
     if others := [item for index, item in enumerate(items) if index not in placed]:
         letters = _NOT_WORD.sub("", result.text)
@@ -46,8 +46,8 @@ def read_layout(page: ParsedPage, after_contents: bool) -> tuple[Page, bool]:
     return result, bool(contents)
 
 
-def _contents(page: ParsedPage, expected: bool) -> list[list[TextItem]]:
-    """The rows of what may be a table of contents, whose titles the layout would part from their numbers."""
+def _contents_rows(page: ParsedPage, expected: bool) -> list[list[TextItem]]:
+    """Returns the rows of a likely table of contents, whose titles liteparse would part from their pages."""
     texts = (item.text for item in page.text_items)
     if not (expected or LEADER.search(page.text) or any(map(TITLE.fullmatch, texts))):
         return []
@@ -55,7 +55,7 @@ def _contents(page: ParsedPage, expected: bool) -> list[list[TextItem]]:
     run: list[int] = []
     last = 0
     for index, row in enumerate(rows):
-        if found := entry(_line(row, 1).text):
+        if found := parse_entry(_line(row, 1).text):
             if run and (index - run[-1] > 3 or found.page < last):
                 if len(run) >= 3:
                     break
@@ -73,26 +73,27 @@ def _piece(block: LayoutBlock, items: Sequence[TextItem], height: float) -> Piec
     if block.kind == "table":
         table = table_block([cell.text for cell in row] for row in [block.header or [], *(block.rows or [])])
         return Piece(table.kind, [whole._replace(text=table.text)])
-    # Its text has Markdown in it and has lost every hyphen at a line's end, so the items are preferred.
+    # The block's text has Markdown in it and lacks the hyphens at line ends, so its items are preferred.
     text = _MARKUP.sub(r"\1", block.text or "") or " ".join(block.lines or [])
     text = f"{block.marker} {text}" if block.ordered and block.marker else text
     lines = [_line(row, height) for row in _rows(items)] if text else []
-    ours = "".join(line.text for line in lines)
-    if not _NOT_WORD.sub("", ours).endswith(_NOT_WORD.sub("", text)) and not _RIGHT_TO_LEFT.search(ours):
+    joined = "".join(line.text for line in lines)
+    if not _NOT_WORD.sub("", joined).endswith(_NOT_WORD.sub("", text)) and not _RIGHT_TO_LEFT.search(joined):
         lines = [whole._replace(text=text.strip())]
-    if block.kind == "heading" and not _is_prose(text.strip(), ours):
+    if block.kind == "heading" and not _is_prose(text.strip(), joined):
         return Piece("heading", lines, block.level or 1)
     return Piece("list", lines, block.level or 0) if block.kind == "list_item" else Piece("paragraph", lines)
 
 
 def _is_prose(text: str, printed: str) -> bool:
-    """Bullets, footnotes and sentences in larger type would otherwise head every page that follows."""
+    """Whether a supposed heading is a bullet, footnote or sentence, which must not open a section."""
     words = len(text.split())
     sentence = words > 30 or (words > 10 and text.endswith((".", ":", ";", ",")))
     return not is_label(text) and (sentence or (words > 3 and bool(_ITEM.match(printed or text))))
 
 
 def _rows(items: Sequence[TextItem]) -> list[list[TextItem]]:
+    """Groups text items into rows by their vertical position."""
     rows: list[list[TextItem]] = []
     for item in sorted(items, key=lambda item: item.y + item.height / 2):
         if rows and item.y + item.height * 0.4 < rows[-1][0].y + rows[-1][0].height:
@@ -103,6 +104,7 @@ def _rows(items: Sequence[TextItem]) -> list[list[TextItem]]:
 
 
 def _line(row: Sequence[TextItem], height: float) -> Line:
+    """Joins a row's items in reading order, with nothing, a space or a tab between them as the gap grows."""
     main = max(row, key=lambda item: len(item.text))
     first, *others = sorted(row, key=lambda item: item.x, reverse=bool(_RIGHT_TO_LEFT.search(main.text)))
     text, before = first.text, first

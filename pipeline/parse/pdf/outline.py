@@ -1,11 +1,11 @@
-"""A PDF's outline (its bookmarks) as headings."""
+"""Turns a PDF's outline (its bookmarks) into headings."""
 
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ragline.pipeline.parse.pdf.page import Line, Page, Piece
+from ragline.pipeline.parse.pages import Line, Page, Piece
 
 _NOT_WORD = re.compile(r"[\W_]+")
 _NUMBER = re.compile(r"((?:chapter|part|appendix|section)?(?:\d+|[ivx]+|[a-z]\d*))?")
@@ -19,10 +19,10 @@ class Bookmark(NamedTuple):
 
 
 def apply_outline(pages: Sequence[Page], outline: Mapping[int, Sequence[Bookmark]]) -> None:
-    """Bookmarks set their headings' levels, and the headings that only the type shows go below them."""
+    """Makes the bookmarks headings, in place. Headings known only by their font are ranked below them."""
     level = 0
     for page in pages:
-        marked = {id(piece) for mark in outline.get(page.number, ()) if (piece := _mark(page, mark))}
+        marked = {id(piece) for mark in outline.get(page.number, ()) if (piece := _place_heading(page, mark))}
         for piece in page.pieces:
             if id(piece) in marked:
                 level = piece.level
@@ -34,16 +34,16 @@ def _letters(text: str) -> str:
     return _NOT_WORD.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
-def _mark(page: Page, mark: Bookmark) -> Piece | None:
+def _place_heading(page: Page, mark: Bookmark) -> Piece | None:
     """Makes a heading of the lines that spell the title, or else adds one where the bookmark points."""
     title = _letters(mark.title)
     if not title or len(mark.title) > 200 or not page.pieces:
         return None
     found = []
     for index, piece in enumerate(page.pieces):
-        lines = (
-            [] if piece.kind in ("table", "code", "entry") else [_letters(line.text) for line in piece.lines]
-        )
+        if piece.kind in ("table", "code", "entry"):
+            continue
+        lines = [_letters(line.text) for line in piece.lines]
         for start in range(len(lines) if title in "".join(lines) else 0):
             for end in range(start + 1, min(start + 4, len(lines)) + 1):
                 text = "".join(lines[start:end])
@@ -57,7 +57,8 @@ def _mark(page: Page, mark: Bookmark) -> Piece | None:
         page.pieces[index : index + 1] = [before, heading, Piece("paragraph", piece.lines[end:])]
         return heading
     headings = (_letters(piece.text) for piece in page.pieces if piece.kind == "heading")
-    if _NO_TITLE.search(mark.title) or any(len(it) > 3 and (it in title or title in it) for it in headings):
+    similar = any(len(text) > 3 and (text in title or title in text) for text in headings)
+    if similar or _NO_TITLE.search(mark.title):
         return None
     below = (i for i, piece in enumerate(page.pieces) if piece.lines and piece.lines[-1].bottom >= mark.top)
     heading = Piece("heading", [Line(mark.title, mark.top, mark.top)], mark.level)

@@ -1,4 +1,4 @@
-"""PDF: liteparse reads the pages, pypdf those that it fails on, and tesseract those with no sound text."""
+"""Parses PDF with liteparse. Pages that it fails on go to pypdf, and scanned or garbled ones to OCR."""
 
 import re
 from collections.abc import Sequence
@@ -10,23 +10,23 @@ from liteparse import LiteParse, ParseError
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.limits import check_pages
 from ragline.pipeline.parse.ocr.recognise import name_pages
+from ragline.pipeline.parse.ocr.tesseract import OcrError
+from ragline.pipeline.parse.pages import Page, page_blocks, remove_running_lines
 from ragline.pipeline.parse.pdf import pypdf_reader
 from ragline.pipeline.parse.pdf.layout import read_layout
-from ragline.pipeline.parse.pdf.margins import remove_running_lines
 from ragline.pipeline.parse.pdf.outline import apply_outline
-from ragline.pipeline.parse.pdf.page import Page, page_blocks
 from ragline.pipeline.parse.pdf.repair import Parser, repair_pages
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.settings import ParsingSettings
 
-_BATCH = 200  # Pages whose every text item is in memory at once.
+_BATCH = 200  # How many pages have all their text items in memory at once.
 _PARSER: Parser = partial(
     LiteParse,
     ocr_enabled=False,
     keep_headers_footers=True,  # Its header removal deletes table rows too.
     extract_links=False,
     continue_on_page_error=True,
-    max_pages=2**31 - 1,  # The default stops at 1,000 pages and says nothing.
+    max_pages=2**31 - 1,  # By default it silently stops at 1,000 pages.
     quiet=True,
 )
 _BARE_LF = re.compile(rb"\n(?<!\r\n)")
@@ -52,23 +52,24 @@ def parse_pdf(data: bytes, settings: ParsingSettings) -> Parsed:
         raise DocumentError("parse", "the PDF is damaged: none of its pages could be read")
 
     warnings = [f"could not read {name_pages(failed)}"] if failed else []
-    problems, ocr, named = repair_pages(data, parser, pages, settings)
+    problems, ocr, reported = repair_pages(data, parser, pages, settings)
     warnings += problems
-    if blank := {page.number for page in pages if not page.pieces} - named:
+    if blank := {page.number for page in pages if not page.pieces} - reported:
         warnings.append(f"no text on {name_pages(blank)}")
     remove_running_lines(pages)
     apply_outline(pages, pypdf_reader.read_outline(reader) if reader else {})
     blocks = [block for page in pages for block in page_blocks(page)]
     if not blocks:
-        raise DocumentError("parse", f"the PDF gave no text: {'; '.join(warnings)}")
+        reason = f"the PDF gave no text: {'; '.join(warnings)}"
+        raise (OcrError if problems else DocumentError)("parse", reason)
     properties = pypdf_reader.read_properties(reader) if reader else {}
     return Parsed(blocks, properties=properties, warnings=warnings, ocr=ocr)
 
 
 def _check_line_ends(data: bytes) -> None:
-    """Refuses a file whose binary streams had LF turned into CRLF: parsers drop their text and say nothing.
+    """Refuses a file whose binary streams had LF turned into CRLF, since parsers silently drop their text.
 
-    Many sound files end their lines with CRLF, but their tables of objects are where they say.
+    Many valid files end their lines with CRLF too, but the offsets of their xref tables are still right.
     """
     if _BARE_LF.search(data) or all(_TABLE.match(data, int(at)) for at in _TABLE_OFFSET.findall(data)):
         return
@@ -81,20 +82,20 @@ def _check_line_ends(data: bytes) -> None:
 
 
 def _open(data: bytes, passwords: Sequence[str]) -> tuple[Parser, int]:
-    """A parser with the right password, and the number of pages: 0 if liteparse cannot open the file."""
+    """Returns a parser with the right password, and the page count, which is 0 if liteparse fails."""
     for password in (None, *passwords):
         parser = partial(_PARSER, password=password)
         try:
             return parser, parser(max_pages=0).parse(data).total_pages
         except ParseError as error:
-            if "password" not in str(error).lower():
+            if "password" not in str(error).lower():  # liteparse's errors have no code.
                 return parser, 0
     advice = "none of parsing.passwords opens it" if passwords else "add it to parsing.passwords"
     raise DocumentError("parse", f"the PDF is encrypted and needs a password: {advice}")
 
 
 def _read_pages(data: bytes, parser: Parser) -> list[Page]:
-    """The pages that liteparse can read."""
+    """Returns the pages that liteparse can read."""
     pages, contents = [], False
     with suppress(ParseError):
         for batch in parser(extract_blocks=True).parse_batches(data, _BATCH):

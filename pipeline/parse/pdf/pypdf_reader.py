@@ -1,6 +1,6 @@
-"""pypdf: the properties, the outline, and the text of pages that liteparse cannot read.
+"""Reads a PDF's properties and outline with pypdf, and the text of pages that liteparse cannot read.
 
-It raises all manner of exceptions on flawed files, and none of them may cost the text that was read.
+pypdf raises many kinds of exception on flawed files. All are suppressed, to keep the text already read.
 """
 
 import io
@@ -13,15 +13,16 @@ from typing import Any
 
 from pypdf import PdfReader
 
+from ragline.pipeline.parse.pages import Line, Page, Piece
 from ragline.pipeline.parse.pdf.outline import Bookmark
-from ragline.pipeline.parse.pdf.page import Line, Page, Piece
 
+_DATE_NAMES = {"created": "creation_date", "modified": "modification_date"}
 # pypdf logs every flaw that it works around. With no handler, Python prints them on stderr.
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
 def open_reader(data: bytes, passwords: Sequence[str]) -> PdfReader | None:
-    # A file that was cut short opens once it has an end: pypdf then rebuilds the table of its objects.
+    # A truncated file opens once it is given an ending: pypdf then rebuilds its xref table.
     for ending in (b"", b"\nstartxref\n0\n%%EOF\n"):
         with suppress(Exception):
             reader = PdfReader(io.BytesIO(data + ending))
@@ -36,7 +37,7 @@ def count_pages(reader: PdfReader) -> int:
 
 
 def read_pages(reader: PdfReader, numbers: Iterable[int]) -> list[Page]:
-    """Those of the pages that give any text."""
+    """Returns those of the numbered pages that give any text."""
     pages = []
     for number in numbers:
         with suppress(Exception):
@@ -47,21 +48,15 @@ def read_pages(reader: PdfReader, numbers: Iterable[int]) -> list[Page]:
 
 
 def read_properties(reader: PdfReader) -> dict[str, object]:
-    names = {
-        "title": "title",
-        "author": "author",
-        "created": "creation_date",
-        "modified": "modification_date",
-    }
     found = {}
-    for key, name in names.items():
+    for key in ("title", "author", "created", "modified"):
         with suppress(Exception):
-            found[key] = getattr(reader.metadata, name)
+            found[key] = getattr(reader.metadata, _DATE_NAMES.get(key, key))
     return found
 
 
 def read_outline(reader: PdfReader) -> dict[int, list[Bookmark]]:
-    """By page number."""
+    """Returns the bookmarks by page number."""
     found = defaultdict(list)
 
     def walk(nodes: Sequence[Any], level: int) -> None:

@@ -9,20 +9,26 @@ from typing import Literal
 from liteparse import LiteParse, ParseError
 
 from ragline.pipeline.parse.ocr import recognise, tesseract
-from ragline.pipeline.parse.pdf.page import Page
+from ragline.pipeline.parse.pages import Page
 from ragline.schemas.settings import ParsingSettings
 
+Need = Literal["scanned", "garbled", "garbled Vietnamese"]  # Why a page needs OCR.
+Parser = Callable[..., LiteParse]
+
+_LITTLE_TEXT = 300  # Characters. A scan can have this much real text, such as a signature or a page number.
+_DPI = 200
+_MAX_PIXELS = 5000  # On the longer side.
 _UNMAPPED = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd]")
-_DRAWN = re.compile(r"([^\ufffd])\1{3,}")  # Rules and leaders.
-# A fallback font's letters come out apart from their words. "ở" is a common word by itself.
+_DRAWN = re.compile(r"([^\ufffd])\1{3,}")  # Ruled lines and dot leaders.
+# Letters in a fallback font are extracted apart from their words. "ở" is left out: it is a word by itself.
 _DISPLACED = re.compile(r"(?<!\S)[\u1ea0-\u1edd\u1ee0-\u1ef9](?!\S)")
 # The fonts of TCVN3 and VNI draw Vietnamese letters in the places of Latin-1 signs and letters.
 _LEGACY = re.compile(r"[a-z][¸µ¶¹¨©ª«¬ÖÕÇÞ×][a-z]|®[a-zµ-ÿ]|[aeouö][ùøûïäáàåã](?:ng|nh|ch|[cimnpt])?\b|ñöô")
-_LEGACY_MARK = re.compile(r"(?<!\w)[®ñ][a-zµ-ÿ]")  # Their đ.
+_LEGACY_MARK = re.compile(r"(?<!\w)[®ñ][a-zµ-ÿ]")  # How those fonts spell đ.
 
 
 def has_unmapped_glyphs(text: str) -> bool:
-    """Bullets from a symbol font are unmapped too, but are of few kinds."""
+    """Whether many glyphs map to no letter. Symbol bullets do not count, since they are of few kinds."""
     if not _UNMAPPED.search(text):
         return False
     text = _DRAWN.sub("", "".join(text.split()))
@@ -39,25 +45,17 @@ def is_broken_vietnamese(text: str) -> bool:
     return len(_LEGACY_MARK.findall(text)) > 1 and len(_LEGACY.findall(text)) > max(4, 0.15 * words)
 
 
-def lacks_vowels(text: str) -> bool:
-    """As Latin text does when a font maps each letter to another."""
+def _lacks_vowels(text: str) -> bool:
+    """Whether Latin text has too few vowels, as it does when a font maps each letter to another."""
     letters = re.sub(r"[\W\d_]+", "", text[:2000]).lower()
     return len(letters) > 100 and letters.isascii() and sum(map(letters.count, "aeiou")) < 0.15 * len(letters)
-
-
-Need = Literal["scanned", "garbled", "garbled Vietnamese"]
-Parser = Callable[..., LiteParse]
-
-_LITTLE_TEXT = 300  # Characters. A scan can carry this much real text: a stamp, a signature, a page number.
-_DPI = 200
-_MAX_PIXELS = 5000  # On the longer side.
 
 
 def repair_pages(
     data: bytes, parser: Parser, pages: Sequence[Page], settings: ParsingSettings
 ) -> tuple[list[str], str | None, set[int]]:
-    """Changes the pages in place. Returns the warnings, `Parsed.ocr` and the pages that the warnings name."""
-    needs = _needs(data, parser, pages)
+    """Replaces unreadable text by OCR, in place. Returns warnings, `Parsed.ocr` and the pages warned of."""
+    needs = _pages_needing_ocr(data, parser, pages)
     if not needs:
         return [], None, set()
     languages = tesseract.languages(settings)
@@ -89,10 +87,10 @@ def repair_pages(
         # A page's own text is exact, so it stays unless OCR found clearly more.
         if reading.sure > sum(map(str.isalnum, page.text)) * (1.2 if needs[number] == "scanned" else 1):
             words = set(Page(number, reading.pieces).text.split())
-            unseen = [
-                it for it in page.pieces if 2 * len(words & set(it.text.split())) < len(it.text.split())
-            ]
-            page.pieces = [*reading.pieces, *unseen]
+            # Keep the pieces of the page's own text whose words OCR mostly missed.
+            own = ((piece, piece.text.split()) for piece in page.pieces)
+            missed = [piece for piece, text in own if 2 * len(words.intersection(text)) < len(text)]
+            page.pieces = [*reading.pieces, *missed]
     warnings = [
         f"left out the {need} text of {recognise.name_pages(numbers)}, which needs OCR. "
         + tesseract.remedy(settings, ["vie"] if need == "garbled Vietnamese" else [])
@@ -101,15 +99,12 @@ def repair_pages(
     if failed:
         warnings.append(f"OCR failed on {recognise.name_pages(failed)}")
     if doubted:
-        warnings.append(recognise.doubt(recognise.name_pages(doubted), languages))
-    return (
-        warnings + tesseract.missing(settings, languages),
-        languages,
-        failed.union(doubted, *unread.values()),
-    )
+        warnings.append(recognise.illegible_warning(doubted, languages))
+    warnings += tesseract.missing_warnings(settings, languages)
+    return warnings, languages, failed.union(doubted, *unread.values())
 
 
-def _needs(data: bytes, parser: Parser, pages: Sequence[Page]) -> dict[int, Need]:
+def _pages_needing_ocr(data: bytes, parser: Parser, pages: Sequence[Page]) -> dict[int, Need]:
     needs: dict[int, Need] = {}
     suspects = {}
     for page in pages:
@@ -118,9 +113,9 @@ def _needs(data: bytes, parser: Parser, pages: Sequence[Page]) -> dict[int, Need
             needs[page.number] = "garbled Vietnamese"
         elif has_unmapped_glyphs(text):
             needs[page.number] = "garbled"
-        elif len(text) < _LITTLE_TEXT or lacks_vowels(text):
+        elif len(text) < _LITTLE_TEXT or _lacks_vowels(text):
             suspects[page.number] = text
-    # liteparse's look at images and drawings adds a fifth to a page's time, so only these pages get it.
+    # liteparse's analysis of images and drawings adds a fifth to a page's time, so only suspects get it.
     numbers = list(suspects)
     for start in range(0, len(numbers), 250):
         with suppress(ParseError):
@@ -130,7 +125,7 @@ def _needs(data: bytes, parser: Parser, pages: Sequence[Page]) -> dict[int, Need
                 if stats is None:
                     continue
                 pictured = stats.full_page_image or stats.image_coverage > (0.4 if len(text) > 20 else 0.05)
-                if stats.is_garbled and lacks_vowels(text):
+                if stats.is_garbled and _lacks_vowels(text):
                     needs[found.page_num] = "garbled"
                 elif len(text) < _LITTLE_TEXT and pictured:
                     needs[found.page_num] = "scanned"
@@ -145,8 +140,8 @@ def _needs(data: bytes, parser: Parser, pages: Sequence[Page]) -> dict[int, Need
 
 
 def _drop_garbled(page: Page) -> None:
-    """Where only some fonts are unmapped, the text in the others is sound."""
+    """Removes a page's garbled text. If only some fonts are unmapped, the text in the others stays."""
     partly = has_unmapped_glyphs(page.text) and not is_broken_vietnamese(page.text)
-    page.pieces = [it for it in page.pieces if partly and not has_unmapped_glyphs(it.text)]
-    if sum(map(str.isalpha, page.text)) < 20 or lacks_vowels(page.text):
+    page.pieces = [piece for piece in page.pieces if partly and not has_unmapped_glyphs(piece.text)]
+    if sum(map(str.isalpha, page.text)) < 20 or _lacks_vowels(page.text):
         page.pieces = []

@@ -1,4 +1,4 @@
-"""Source code: a section for each function and class, found by keywords and indentation."""
+"""Parses source code into a section for each function and class, found by keywords and indentation."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ragline.pipeline.parse.text.secrets import Redactor
 from ragline.schemas.document import Block
 
 _HASH_COMMENTS = {"bash", "elixir", "julia", "perl", "powershell", "python", "r", "ruby"}
-_TYPE_FIRST = {"c", "cpp", "csharp", "dart", "groovy", "java", "js", "ts"}
+_NO_FUNCTION_KEYWORD = {"c", "cpp", "csharp", "dart", "groovy", "java", "js", "ts"}
 _STRINGS = r"(?<!\\)(?:(\"{3}|'{3})[\s\S]*?\1|([\"'])(?:\\.|(?!\2)[^\\\n])*\2)"
 _MODIFIERS = (
     r"(?:(?:export|default|declare|public|private|protected|internal|static|final|abstract|sealed|partial"
@@ -35,23 +35,23 @@ _FUNCTIONS = (
     r"(?P<name>[\w.]+)",
     r"(?P<name>[a-z][\w']*) :: ",
 )
-# `int main(void) {`, where no keyword tells a definition from a call: its body must follow.
+# A definition such as `int main(void) {` has no keyword, so only the body after it tells it from a call.
 _SIGNATURE = (
     r"(?!(?:if|else|for|foreach|while|switch|catch|return|new|throw|using|lock|do|await|function)\b)"
     r"(?:[\w:<>\[\],.?*&]+ +){0,8}[*&]*(?P<name>[\w$:~]+)(?:<[\w, ]*>)? *"
     r"\((?:[^(){};]|\([^(){};]*\)){0,600}\)[^(){};=\n]{0,120}\s{0,80}\{"
 )
-_PREAMBLE = ("#", "//", "/*", "*", "@", "--", "[", "template")
+_COMMENT_OR_DECORATOR = ("#", "//", "/*", "*", "@", "--", "[", "template")
 # Lines that neither start a definition nor end the one above them.
 _NEUTRAL = r"[\[\](){}#@]|(?:end|where|template)\b|(?:public|private|protected):"
 _LONGEST_LINE = 400
 _LONGEST_BLOCK = 4000
 
 
-class _Open(NamedTuple):
+class _Definition(NamedTuple):
     indent: int
     name: str
-    container: bool
+    container: bool  # A class or the like, whose members become sections too.
 
 
 def parse_code(data: bytes, suffix: str) -> Parsed:
@@ -65,22 +65,23 @@ def parse_code(data: bytes, suffix: str) -> Parsed:
         if name:
             # Level 1 would make the first function the file's title.
             blocks.append(Block(kind="heading", text=name, level=depth + 1))
-        blocks += [code_block(piece, language) for piece in _pieces("\n".join(lines[start:end]), language)]
+        code = "\n".join(lines[start:end])
+        blocks += [code_block(piece, language) for piece in _split_long_code(code, language)]
     return Parsed([block for block in blocks if block.text], warnings=redactor.warnings)
 
 
 def _sections(text: str, language: str) -> Iterator[tuple[int, int, str]]:
-    """The first line, depth and name of each definition, and of the code that resumes after one."""
-    lines, bare = text.split("\n"), _without_prose(text, language).expandtabs(4).split("\n")
-    stack: list[_Open] = []
-    floor = 0
+    """Yields the first line, depth and name of each definition, and of the code that resumes after one."""
+    lines, bare = text.split("\n"), _without_comments_and_strings(text, language).expandtabs(4).split("\n")
+    stack: list[_Definition] = []
+    floor = 0  # The comments above a definition are not looked for before this line.
     for at, line in enumerate(bare):
         if not (code := line.strip()):
             continue
         indent = len(line) - len(line.lstrip())
         if re.match(_NEUTRAL, code):
             continue
-        around = [it for it in stack if it.indent < indent]
+        around = [outer for outer in stack if outer.indent < indent]
         if around and not around[-1].container:
             continue
         if found := _definition(code, bare[at + 1 : at + 12], indent, language):
@@ -91,48 +92,45 @@ def _sections(text: str, language: str) -> Iterator[tuple[int, int, str]]:
         else:
             continue
         start = at
-        while start > floor and lines[start - 1].lstrip().startswith(_PREAMBLE):
+        while start > floor and lines[start - 1].lstrip().startswith(_COMMENT_OR_DECORATOR):
             start -= 1
         floor = at + 1
         yield start, max(len(stack), 1), stack[-1].name if stack else "(top level)"
 
 
-def _definition(code: str, following: list[str], indent: int, language: str) -> _Open | None:
+def _definition(code: str, following: list[str], indent: int, language: str) -> _Definition | None:
     if len(code) > _LONGEST_LINE:
         return None
     if match := re.match(_CONTAINER, code):
-        return _Open(indent, match["name"], container=True)
+        return _Definition(indent, match["name"], container=True)
     match = next(filter(None, (re.match(pattern, code) for pattern in _FUNCTIONS)), None)
-    if not match and language in _TYPE_FIRST and "(" in code:
+    if not match and language in _NO_FUNCTION_KEYWORD and "(" in code:
         match = re.match(_SIGNATURE, "\n".join([code, *following]))
-    return _Open(indent, match["name"], container=False) if match else None
+    return _Definition(indent, match["name"], container=False) if match else None
 
 
-def _without_prose(text: str, language: str) -> str:
-    """The same lines, less comments and strings, which may look like definitions."""
+def _without_comments_and_strings(text: str, language: str) -> str:
+    """Removes comments and strings, which may look like definitions, and keeps the number of lines."""
     if language in _HASH_COMMENTS:
         comments = r"#.*"
     else:
         comments = r"--.*" if language in ("haskell", "lua", "sql") else r"//.*|`[^`]*`"
         comments += r"|/\*[\s\S]*?(?:\*/|\Z)"
-    # What follows a string on its last line is no new statement, so it is marked as a continuation.
-    return re.sub(
-        f"{comments}|{_STRINGS}", lambda it: "\n)" * it[0].count("\n") if "\n" in it[0] else "", text
-    )
+    # Each line break inside a match leaves a `)`, so that the rest of its last line starts no statement.
+    return re.sub(f"{comments}|{_STRINGS}", lambda match: "\n)" * match[0].count("\n"), text)
 
 
-def _pieces(code: str, language: str) -> list[str]:
-    """An oversized definition, cut between lines at the best places that its language has."""
+def _split_long_code(code: str, language: str) -> list[str]:
+    """Splits an overlong definition between lines, at LangChain's separators for its language."""
     if len(code) <= _LONGEST_BLOCK:
         return [code]
     from langchain_text_splitters import Language, RecursiveCharacterTextSplitter
 
-    known = language in {it.value for it in Language}
-    separators = (
-        RecursiveCharacterTextSplitter.get_separators_for_language(Language(language)) if known else []
-    )
+    separators = []
+    if language in {known.value for known in Language}:
+        separators = RecursiveCharacterTextSplitter.get_separators_for_language(Language(language))
     return RecursiveCharacterTextSplitter(
-        [*(it for it in separators if it.startswith("\n") and it.strip()), "\n\n", "\n"],
+        [*(start for start in separators if start.startswith("\n") and start.strip()), "\n\n", "\n"],
         chunk_size=_LONGEST_BLOCK,
         chunk_overlap=0,
         strip_whitespace=False,

@@ -1,4 +1,4 @@
-"""Markdown: blocks are slices of the source, so nothing in them is rewritten."""
+"""Parses Markdown. Blocks are slices of the source, so their markup is not rewritten."""
 
 import re
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from ragline.schemas.document import Block
 _BLOCKS = MarkdownIt("commonmark").enable("table").disable(["inline", "text_join"])
 _INLINE = MarkdownIt("commonmark")
 _COMMENT = re.compile(r"\s*<!--(?:(?!-->).)*-->\s*", re.S)
-# A picture pasted into the source, as Google Docs and Jupyter save it, would fill hundreds of chunks.
+# A base64 picture in the source, as Google Docs and Jupyter save one, would fill hundreds of chunks.
 _PICTURE = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{200,}")
 _ANCHOR = re.compile(r"\{:? ?#[^{}]*\}$")
-# Other angle brackets in a heading are its words, as in `Vec<T>`.
+# Only these tags are removed from a heading. Other angle brackets are text, as in `Vec<T>`.
 _TAG = re.compile(r"<!--|</?(a|b|br|code|em|i|img|kbd|small|span|strong|sub|sup)[\s/>]")
 
 
@@ -34,13 +34,13 @@ def markdown_blocks(text: str) -> Iterator[Block]:
         if token.level or not token.map:
             continue
         start, end = token.map
-        if start > done:  # Link definitions make no token, and footnotes can look like them.
+        if start > done:  # Keep lines with no token: link definitions, and footnotes that look like them.
             yield Block(kind="paragraph", text="\n".join(lines[done:start]))
         done = end
         source = "\n".join(lines[start:end])
         match token.type:
             case "heading_open":
-                yield Block(kind="heading", text=_words(tokens[index + 1]), level=int(token.tag[1]))
+                yield Block(kind="heading", text=_heading_text(tokens[index + 1]), level=int(token.tag[1]))
             case "fence":
                 closed = end - start == token.content.count("\n") + 2 and token.markup in lines[end - 1]
                 yield Block(kind="code", text=source if closed else f"{source.rstrip()}\n{token.markup}")
@@ -55,7 +55,7 @@ def markdown_blocks(text: str) -> Iterator[Block]:
     yield Block(kind="paragraph", text="\n".join(lines[done:]))
 
 
-def _words(heading: Token) -> str:
+def _heading_text(heading: Token) -> str:
     parts = _INLINE.parseInline(_ANCHOR.sub("", heading.content))[0].children or []
     words = (part for part in parts if not (part.type == "html_inline" and _TAG.match(part.content)))
     return one_line("".join(" " if part.type.endswith("break") else part.content for part in words))

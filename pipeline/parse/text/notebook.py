@@ -1,4 +1,4 @@
-"""Jupyter notebooks: each cell, and the text of its output."""
+"""Parses Jupyter notebooks: each cell, and the text of its output."""
 
 import json
 from typing import Any
@@ -12,8 +12,8 @@ from ragline.schemas.errors import Skipped
 
 def parse_notebook(text: str) -> Parsed:
     notebook = json.loads(text, strict=False)
-    about = notebook.get("metadata", {})
-    language = about.get("language_info", {}).get("name") or about.get("kernelspec", {}).get("language", "")
+    meta = notebook.get("metadata", {})
+    language = meta.get("language_info", {}).get("name") or meta.get("kernelspec", {}).get("language", "")
     cells = [cell for sheet in notebook.get("worksheets", [notebook]) for cell in sheet["cells"]]
     blocks: list[Block] = []
     redactor = Redactor("")
@@ -26,7 +26,7 @@ def parse_notebook(text: str) -> Parsed:
         blocks += [code_block(_output(output)) for output in cell.get("outputs", [])]
     if not any(block.text.strip() for block in blocks):
         raise Skipped("empty")
-    properties = {"title": about.get("title"), "author": about.get("authors")}
+    properties = {"title": meta.get("title"), "author": meta.get("authors")}
     return Parsed(blocks, properties=properties, warnings=redactor.warnings)
 
 

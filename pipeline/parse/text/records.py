@@ -1,4 +1,4 @@
-"""JSON and JSON Lines as `path: value` lines, one list a record."""
+"""Parses JSON and JSON Lines. Each record becomes a list of `path: value` items."""
 
 import json
 import re
@@ -12,21 +12,20 @@ from ragline.schemas.document import Block
 from ragline.schemas.errors import Skipped
 from ragline.schemas.settings import ParsingSettings
 
-# Numbers stay as they were written, and a repeated key keeps both its values.
+# Numbers stay as they were written. An object is a tuple of pairs, so a repeated key keeps both values.
 _DECODER = json.JSONDecoder(
     parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=tuple, strict=False
 )
 _STRING = r'("(?:[^"\\\n]|\\.)*+")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.S)
-_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
 _SPACE = re.compile(r"\s*")
-
 
 Field = tuple[str, str]  # A path and its value.
 
 
 def parse_fields(fields: Iterator[Field | None], text: str, *warnings: str) -> Parsed:
-    """Makes a list of each record in the file `text`. None parts one record from the next."""
+    """Returns a list block for each record of the file `text`, without secrets. None ends a record."""
     redactor = Redactor(text)
     records = (record for found, record in groupby(redactor.fields(fields), bool) if found)
     blocks = [list_block(_item(*field) for field in record if field) for record in records]
@@ -45,9 +44,9 @@ def _item(path: str, value: str) -> str:
 
 def parse_json(text: str, settings: ParsingSettings) -> Parsed:
     try:
-        values = list(_values(_LAST_COMMA.sub(r"\1", text) if re.search(r",\s*[\]}]", text) else text))
+        values = list(_values(_TRAILING_COMMA.sub(r"\1", text) if re.search(r",\s*[\]}]", text) else text))
     except json.JSONDecodeError:
-        if _is_json(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))):
+        if _is_json(_TRAILING_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))):
             return parse_source(text, "json")  # Its comments are worth keeping.
         lines = {number: line.strip() for number, line in enumerate(text.split("\n"), 1) if line.strip()}
         bad = {number for number, line in lines.items() if not (line[0] in "{[" and _is_json(line))}
@@ -62,6 +61,7 @@ def parse_json(text: str, settings: ParsingSettings) -> Parsed:
 
 
 def _values(text: str) -> Iterator[object]:
+    """Yields the JSON values that follow one another in the text."""
     end = 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         value, end = _DECODER.raw_decode(text, space.end())
@@ -77,6 +77,7 @@ def _is_json(text: str) -> bool:
 
 
 def _fields(value: object, path: str, depth: int, settings: ParsingSettings) -> Iterator[Field | None]:
+    """Yields every scalar under `value` with its dotted path, and None after each record."""
     if not isinstance(value, list | tuple):
         yield path, value if isinstance(value, str) else json.dumps(value)
         return

@@ -1,4 +1,4 @@
-"""reStructuredText, through docutils' tree. No directive may read a file or pass raw markup."""
+"""Parses reStructuredText with docutils. No directive may read a file or pass raw markup through."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from ragline.pipeline.parse.text.plain import read_body
 from ragline.schemas.document import Block
 
 _SETTINGS = {
-    "_disable_config": True,
+    "_disable_config": True,  # Documented for programs: it stops docutils from reading docutils.conf files.
     "file_insertion_enabled": False,
     "raw_enabled": False,
     "doctitle_xform": False,
@@ -37,8 +37,7 @@ _DIRECTIVE = re.compile(r"\s*\.\. +([\w:-]+?)::")
 def parse_rst(data: bytes) -> Parsed:
     fields, body = read_body(data)
     tree = publish_doctree(body, settings_overrides=_SETTINGS)
-    fields_given = tree.findall(nodes.field)
-    properties = {field[0].astext().lower(): field[1].astext() for field in fields_given}
+    properties = {field[0].astext().lower(): field[1].astext() for field in tree.findall(nodes.field)}
     return Parsed(list(_blocks(tree, 0)), fields, properties | {"created": properties.get("date")})
 
 
@@ -48,11 +47,10 @@ def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
             continue
         match node:
             case nodes.system_message():
-                yield from (_unread(source.astext()) for source in node.findall(nodes.literal_block))
-            case nodes.section() if "system-messages" not in node["classes"]:
-                yield from _blocks(node, level + 1)
+                yield from (_unparsed_block(source.astext()) for source in node.findall(nodes.literal_block))
             case nodes.section():
-                pass
+                if "system-messages" not in node["classes"]:
+                    yield from _blocks(node, level + 1)
             case nodes.title() if isinstance(parent, nodes.section):
                 yield Block(kind="heading", text=one_line(_text(node)), level=level)
             case nodes.literal_block() | nodes.doctest_block():
@@ -61,7 +59,9 @@ def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
                 yield _list(node, level)
             case nodes.tgroup():
                 rows = (row for part in node.children for row in part.children if isinstance(row, nodes.row))
-                yield table_block([cell_text(_blocks(cell, level)) for cell in _parts(row)] for row in rows)
+                yield table_block(
+                    [cell_text(_blocks(cell, level)) for cell in _children(row)] for row in rows
+                )
             case nodes.field():
                 yield Block(kind="paragraph", text=": ".join(_text(part) for part in node.children))
             case nodes.TextElement() | nodes.image() | nodes.option_group():
@@ -70,14 +70,14 @@ def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
                 yield from _blocks(node, level)
 
 
-def _parts(node: nodes.Element) -> list[nodes.Element]:
+def _children(node: nodes.Element) -> list[nodes.Element]:
     return [child for child in node.children if isinstance(child, nodes.Element)]
 
 
 def _list(node: nodes.Element, level: int) -> Block:
     return list_block(
         list_item(f"{number}." if isinstance(node, nodes.enumerated_list) else "-", _blocks(item, level))
-        for number, item in enumerate(_parts(node), node.get("start", 1))
+        for number, item in enumerate(_children(node), node.get("start", 1))
     )
 
 
@@ -86,14 +86,12 @@ def _text(node: nodes.Node) -> str:
         return _ROLE.sub(r"\1", node.astext())
     if isinstance(node, nodes.system_message):
         return ""
-    return (
-        node.child_text_separator.join(map(_text, node.children))
-        if isinstance(node, nodes.Element) and node.children
-        else node.astext()
-    )
+    if isinstance(node, nodes.Element) and node.children:
+        return node.child_text_separator.join(map(_text, node.children))
+    return node.astext()
 
 
-def _unread(source: str) -> Block:
-    """Sphinx's directives are unknown to docutils, and hold much of a manual's text."""
+def _unparsed_block(source: str) -> Block:
+    """Keeps source that docutils could not parse as code: Sphinx's directives hold much of a manual."""
     directive = _DIRECTIVE.match(source)
     return code_block("" if directive and directive[1] in ("raw", "include") else source, "rst")

@@ -1,18 +1,18 @@
-"""Leaves passwords, tokens and keys out of files that hold settings."""
+"""Redacts passwords, tokens and keys in source code and in files that hold settings."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-LEFT_OUT = "[left out]"
+_LEFT_OUT = "[left out]"
 
-# Password, secret code, and secret, API, access or private key, with or without their accents.
+# Vietnamese for password, secret code, and secret, API, access or private key, with or without accents.
 _VIETNAMESE = (
     r"(?i:m[aậ]t[ _.-]?kh[aẩ]u|(?:m[aã]|kh[oó][aá])[ _.-]?b[ií][ _.-]?m[aậ]t"
     r"|kh[oó][aá][ _.-]?(?:api|truy[ _.-]?c[aậ]p|ri[eê]ng))"
 )
-# These three match a key's words, in lower case, without accents and joined by spaces.
+# The next three patterns match a key's words, in lower case, without accents and joined by spaces.
 _SECRET_KEY = re.compile(
     r"(?:pass ?words?|passwd|pass ?phrase|secret|(?:api|access) ?keys?|secret key base|client key data"
     r"|\b(?:secret|private|signing|encryption|master|account|auth|license|subscription|shared|token) ?key"
@@ -29,7 +29,7 @@ _ORDINARY_KEY = re.compile(
     r"\b(?:min|max|num|per|has|is|use|existing)\b.*(?:password|secret|token|key)s?$"
     r"|\b(?:page|next|continuation|[be]os|pad|unk|sep|cls|mask|start|end|stop|image|input|output) token$"
     r"|\b(?:proxy|fastcgi) pass$"
-    # A password's length, minimum, maximum, expiry or policy, and a keyword.
+    # Vietnamese for a password's length, minimum, maximum, expiry or policy, and for "keyword".
     r"|\b(?:dai mat khau|toi thieu|toi da|het han|han mat khau|sach mat khau|tu khoa)\b"
 )
 _CREDENTIAL = re.compile(
@@ -41,7 +41,7 @@ _NO_SECRET = re.compile(
     r"|\$\{(?!.*:-[^}]).*\}|\$\(.*\)|\$[A-Z_]+|\$\d|\$[a-z_]*(?:pass|password|secret|token|key)|%\w+%"
     r"|\{\{.*\}\}|\{\w+\}|<[\w -]+>|!(?:Ref|Sub|GetAtt|secret) .*"
 )
-# What a form shows for a field, or a sentence about it, as in a file of translations.
+# A form field's label, or a sentence about the field, as in a file of translations.
 _LABEL = re.compile(
     r"(?=.*\b(?i:password|secret|token|key|mật khẩu|bí mật|khóa|khoá)\b)[A-ZĐ](?:[^\W\d_]|[ ',])*[.?:]?"
     r"|[A-Z]\S*(?: \S+){2,}[.?!]"
@@ -77,7 +77,7 @@ _SETTINGS_LINE = re.compile(
 )
 
 
-def is_secret(key: str, value: str) -> bool:
+def _is_secret(key: str, value: str) -> bool:
     plainly = _is_plainly_secret(key)
     if plainly is None or _NO_SECRET.fullmatch(value) or _LABEL.fullmatch(value):
         return False
@@ -86,7 +86,7 @@ def is_secret(key: str, value: str) -> bool:
 
 @lru_cache(4096)
 def _is_plainly_secret(key: str) -> bool | None:
-    """Returns False if the value must decide, and None for an ordinary key."""
+    """Returns True for a secret's key, False if the value must decide, and None for an ordinary key."""
     key = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", key)).replace("đ", "d").replace("Đ", "D")
     words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", key)).lower()
     if _ORDINARY_KEY.search(" ".join(words.split()[-3:])):
@@ -131,10 +131,10 @@ class Redactor:
                 key = names.pop(path)
             elif key.lower() == "key":  # As in api.key.
                 key = f"{parent.rpartition('.')[2]}.{key}"
-            secret = self._found(key, value, parent.rpartition(".")[2])
+            secret = self._detect(key, value, parent.rpartition(".")[2])
             if value.startswith("{"):  # JSON in a string, or a line that could not be parsed.
                 value = self.code(value)
-            yield path, LEFT_OUT if secret else self._inside_value(value)
+            yield path, _LEFT_OUT if secret else self._redact_embedded(value)
 
     def settings(self, text: str) -> str:
         """Redacts YAML, INI and the like line by line, so that comments and templates are covered too."""
@@ -157,45 +157,46 @@ class Redactor:
                 if key == "value":
                     key = name or parent
                 name = value if key in ("name", "key") else ""
-                if self._found(f"{parent}.key" if key == "key" else key, value, parent):
-                    line = line[: pair.start("value")] + LEFT_OUT
+                if self._detect(f"{parent}.key" if key == "key" else key, value, parent):
+                    line = line[: pair.start("value")] + _LEFT_OUT
                     secret_indent = indent if line[pair.end("key") :].lstrip("\"' ")[0] == ":" else None
             elif (
                 above
                 and (item := _value_below(line, above[-1][0]))
-                and self._found(above[-1][1], _scalar(item))
+                and self._detect(above[-1][1], _scalar(item))
             ):
-                line = line.removesuffix(item) + LEFT_OUT
+                line = line.removesuffix(item) + _LEFT_OUT
             kept.append(line)
-        return self._inside_value(self._replace(_FLOW_PAIR, self.code("\n".join(kept))))
+        return self._redact_embedded(self._redact_matches(_FLOW_PAIR, self.code("\n".join(kept))))
 
     def code(self, text: str, shell: bool = False) -> str:
         """Redacts only string literals, because `password = read()` holds no secret."""
         if self._is_schema:
             return text
-        text = self._replace(_LITERAL, text)
-        return self._inside_value(text) if shell else self._replace(_URL_PASSWORD, text)
+        text = self._redact_matches(_LITERAL, text)
+        return self._redact_embedded(text) if shell else self._redact_matches(_URL_PASSWORD, text)
 
-    def _inside_value(self, text: str) -> str:
+    def _redact_embedded(self, text: str) -> str:
         """Redacts a URL's password, and `Password=...` in a connection string or a command."""
-        text = self._replace(_URL_PASSWORD, text) if "://" in text else text
-        return self._replace(_ASSIGNMENT, text) if "=" in text else text
+        text = self._redact_matches(_URL_PASSWORD, text) if "://" in text else text
+        return self._redact_matches(_ASSIGNMENT, text) if "=" in text else text
 
-    def _replace(self, pattern: re.Pattern[str], text: str) -> str:
+    def _redact_matches(self, pattern: re.Pattern[str], text: str) -> str:
         def redact(match: re.Match[str]) -> str:
             value = match["value"]
             key = match.groupdict().get("key", "a URL's password")
-            if text.startswith(LEFT_OUT, match.start("value")) or not self._found(key, _scalar(value)):
+            if text.startswith(_LEFT_OUT, match.start("value")) or not self._detect(key, _scalar(value)):
                 return match[0]
             quote = value[0] if value[0] in "\"'" else ""
             before, after = text[match.start() : match.start("value")], text[match.end("value") : match.end()]
-            return f"{before}{quote}{LEFT_OUT}{quote}{after}"
+            return f"{before}{quote}{_LEFT_OUT}{quote}{after}"
 
         return pattern.sub(redact, text)
 
-    def _found(self, key: str, value: str, parent: str = "") -> bool:
+    def _detect(self, key: str, value: str, parent: str = "") -> bool:
+        """Whether the value is a secret. If so, its key is noted for the warning."""
         is_data = self._is_kubernetes_secret and parent in ("data", "stringData")
-        if found := is_secret("secret" if is_data else key, value.strip()):
+        if found := _is_secret("secret" if is_data else key, value.strip()):
             self._keys[key] = None
         return found
 
@@ -207,7 +208,7 @@ def _value_below(line: str, key_indent: int) -> str:
 
 
 def _scalar(source: str) -> str:
-    """A value without its quotes or its comment. One that only opens a table counts as empty."""
+    """Returns a value without its quotes or its comment, or "" if it only opens a mapping or a list."""
     source = source.strip()
     if source[:3] not in ('"""', "'''") and (quoted := re.match(_QUOTED, source)):
         return quoted[0][1:-1]
