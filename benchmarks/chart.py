@@ -44,7 +44,7 @@ def draw(figures: Path) -> str:
         (f"{column}: {label}", case["files"], seconds)
         for column in TIMES
         for label, case in cases.items()
-        if (seconds := {name: it[column] for name, it in case["systems"].items() if column in it})
+        if (seconds := {name: row[column] for name, row in case["systems"].items() if column in row})
     ]
     if not panels:
         sys.exit(f"{figures} holds no figures. Run benchmarks.sync first.")

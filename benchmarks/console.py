@@ -28,7 +28,7 @@ def pages(size: int) -> dict[str, list[str]]:
         "Documents, middle page": [f"/documents?page={size // 100}"],
         "Documents, filtered by path": ["/documents?path=77", "/documents?path=nghỉ+phép"],
         "One document": [f"/documents/{document_id('docs', f'0/{n}.md')}" for n in range(_LOADS)],
-        "Search, three modes": [f"/search?query={it}" for it in _QUESTIONS],
+        "Search, three modes": [f"/search?query={question}" for question in _QUESTIONS],
         "Generations": ["/generations"],
     }
 
@@ -50,8 +50,12 @@ def time_pages(folder: Path, size: int) -> None:
             assert answer and answer.ok
             return float(page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart"))
 
-        times = {name: [load(it[n % len(it)]) for n in range(_LOADS)] for name, it in pages(size).items()}
-    rows = [[name, f"{statistics.median(it):.0f} ms", f"{max(it):.0f} ms"] for name, it in times.items()]
+        times = {
+            name: [load(paths[n % len(paths)]) for n in range(_LOADS)] for name, paths in pages(size).items()
+        }
+    rows = [
+        [name, f"{statistics.median(loads):.0f} ms", f"{max(loads):.0f} ms"] for name, loads in times.items()
+    ]
     table(["Page", "Median", "Slowest"], rows)
 
 

@@ -43,8 +43,8 @@ def choose(folder: Path, budget: int, python: Path | None, failed: list[str]) ->
                 print(f"{peer} reads {len(read)} of {len(files)} candidates.", flush=True)
                 files = read or files
     chosen: list[Path] = []
-    turns = itertools.zip_longest(*([it for it in files if it.suffix == suffix] for suffix in SUFFIXES))
+    turns = itertools.zip_longest(*([file for file in files if file.suffix == suffix] for suffix in SUFFIXES))
     for file in filter(None, itertools.chain.from_iterable(turns)):
-        if sum(sizes[it] for it in chosen) < budget:
+        if sum(sizes[taken] for taken in chosen) < budget:
             chosen.append(file)
     return chosen

@@ -80,8 +80,8 @@ def recall(path: Path, text: str) -> list[float]:
 def article_scores(path: Path, text: str) -> list[float]:
     """Precision and recall over runs of four words."""
     truth, found = (
-        Counter(zip(it, it[1:], it[2:], it[3:], strict=False))
-        for it in (words(html.unescape(path.with_suffix(".txt").read_text())), words(text))
+        Counter(zip(sequence, sequence[1:], sequence[2:], sequence[3:], strict=False))
+        for sequence in (words(html.unescape(path.with_suffix(".txt").read_text())), words(text))
     )
     shared = (truth & found).total()
     return [shared / (found.total() or 1), shared / truth.total()]
@@ -91,7 +91,7 @@ def run(
     read: Callable[[Path], str], paths: Sequence[Path], score: Callable[[Path, str], list[float]]
 ) -> tuple[list[list[float]], float]:
     """Each score for every file, and the CPU seconds, once imports and models are loaded."""
-    for path in {path.suffix: path for path in sorted(paths, key=lambda it: -it.stat().st_size)}.values():
+    for path in {path.suffix: path for path in sorted(paths, key=lambda file: -file.stat().st_size)}.values():
         read(path)
     started = time.process_time()
     texts = [read(path) for path in paths]
@@ -101,8 +101,10 @@ def run(
 
 def main(data: Path) -> None:
     mixed = sorted((data / "mixed").iterdir())
-    office = [it for it in mixed if it.suffix in (".docx", ".pptx", ".xlsx") and zipfile.is_zipfile(it)]
-    reference = [it for it in mixed if it.suffix == ".html"]
+    office = [
+        file for file in mixed if file.suffix in (".docx", ".pptx", ".xlsx") and zipfile.is_zipfile(file)
+    ]
+    reference = [file for file in mixed if file.suffix == ".html"]
     for label, paths in (("Office files", office), ("reference pages", reference)):
         rows = []
         for read in (ragline, unstructured):
@@ -114,7 +116,7 @@ def main(data: Path) -> None:
         scores, seconds = run(read, articles, article_scores)
         precision, found = map(mean, scores)
         f1 = 2 * precision * found / (precision + found)
-        rows.append([read.__name__, *(f"{it:.3f}" for it in (f1, precision, found)), f"{seconds:.2f}"])
+        rows.append([read.__name__, *(f"{value:.3f}" for value in (f1, precision, found)), f"{seconds:.2f}"])
     table([f"{len(articles)} articles", "F1", "Precision", "Recall", "CPU seconds"], rows)
 
 

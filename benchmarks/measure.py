@@ -53,7 +53,9 @@ def measure(
         while process.poll() is None:
             if (polls := polls + 1) % 20 == 0:
                 with contextlib.suppress(psutil.Error):
-                    peak = max(peak, sum(it.memory_info().rss for it in [process, *process.children(True)]))
+                    peak = max(
+                        peak, sum(member.memory_info().rss for member in [process, *process.children(True)])
+                    )
             if time.perf_counter() - started > limit:
                 process.kill()
                 process.wait()

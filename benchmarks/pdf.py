@@ -43,7 +43,7 @@ def with_unstructured(data: bytes) -> str:
     from unstructured.partition.pdf import partition_pdf
 
     elements = partition_pdf(file=io.BytesIO(data), strategy="fast")
-    return "\n\n".join(("# " if it.category == "Title" else "") + it.text for it in elements)
+    return "\n\n".join(("# " if element.category == "Title" else "") + element.text for element in elements)
 
 
 def words(text: str) -> list[str]:
@@ -102,7 +102,7 @@ def quality(data: Path) -> None:
             order,
             mean_f1(neighbours, pairs),
             mean_f1(headings, pairs),
-            mean(recall(*it) for it in pairs),
+            mean(recall(*pair) for pair in pairs),
         ]
         rows.append([name, f"{speed:.1f}", *(f"{score:.3f}" for score in scores)])
     print(f"{len(files)} PDFs, {pages} pages\n")
@@ -119,7 +119,12 @@ def ocr(data: Path) -> None:
         seconds = sum(os.times()[:4]) - started
         others = (recall(truth, parse(file.read_bytes())) for parse in (with_unstructured, with_pypdf))
         rows.append(
-            [file.name, f"{recall(truth, found):.3f}", f"{seconds:.0f}", *(f"{it:.3f}" for it in others)]
+            [
+                file.name,
+                f"{recall(truth, found):.3f}",
+                f"{seconds:.0f}",
+                *(f"{other:.3f}" for other in others),
+            ]
         )
     table(["Word recall", "Ragline", "Its CPU seconds", "unstructured", "pypdf"], rows)
 

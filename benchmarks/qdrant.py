@@ -124,14 +124,14 @@ def search(store: ServerStore, corpus: Corpus, reader: str) -> list[str]:
     where = Where([("tenant", ["default"]), ("acl", [reader, "*"]), ("document_acl", [reader, "*"])])
     dense, hybrid, right = [], [], 0
     for vector, nearest in zip(corpus.queries, corpus.nearest(reader), strict=True):
-        queries = [Query(it, where, where, 50) for it in (vector.tolist(), corpus.terms(6))]
+        queries = [Query(query, where, where, 50) for query in (vector.tolist(), corpus.terms(6))]
         started = time.perf_counter()
         [hits] = store.search(queries[:1])
         dense.append((middle := time.perf_counter()) - started)
         store.search(queries)
         hybrid.append(time.perf_counter() - middle)
         right += len({UUID(hit.id).int for hit in hits[:10]} & set(nearest.tolist()))
-    p95 = [f"{1000 * np.percentile(it, 95):,.0f} ms" for it in (dense, hybrid)]
+    p95 = [f"{1000 * np.percentile(times, 95):,.0f} ms" for times in (dense, hybrid)]
     return [reader, *p95, f"{right / QUERIES / 10:.3f}"]
 
 

@@ -47,7 +47,7 @@ def main() -> None:
             run = measure([*STAND_IN, "reconcile", "--json"], docs.parent)
             points = json.loads(run.output)["checked"]
             seconds, heap = comparison(docs.parent)
-            rows.append([f"{it:,.0f}" for it in (points, points / seconds, points / run.seconds, heap)])
+            rows.append([f"{value:,.0f}" for value in (points, points / seconds, points / run.seconds, heap)])
     table(["Points", "Compared a second", "A second of the whole process", "Python heap, MB"], rows)
 
 

@@ -68,12 +68,12 @@ class Remembering:
 def score(golden: Sequence[GoldenQuery], find: Callable[[str], Sequence[Hit]]) -> float:
     """Page recall where pages are labelled, evidence recall where excerpts are, and otherwise nDCG."""
 
-    def one(it: GoldenQuery) -> float:
+    def one(question: GoldenQuery) -> float:
         # Only the place that a hit is cited by counts, as for the recipes.
         scores = measure(
-            it.relevant, [hit.model_copy(update={"also_in": ()}) for hit in find(it.query)], TOP_K
+            question.relevant, [hit.model_copy(update={"also_in": ()}) for hit in find(question.query)], TOP_K
         )
-        if any(label.page for label in it.relevant):
+        if any(label.page for label in question.relevant):
             return scores.recall
         return scores.ndcg if scores.evidence_recall is None else scores.evidence_recall
 
@@ -91,14 +91,16 @@ def indexed(
         with KnowledgeBase(project) as kb:
 
             def finder(**options: Any) -> Callable[[str], list[Hit]]:
-                return lambda it: search(kb, SearchRequest(query=it, top_k=TOP_K, **options), Reader()).hits
+                return lambda query: (
+                    search(kb, SearchRequest(query=query, top_k=TOP_K, **options), Reader()).hits
+                )
 
             yield finder
 
 
 def run_set(docs: Path, golden: list[GoldenQuery], parts: Sequence[str], model: Any) -> dict[str, float]:
     small = sum(file.stat().st_size for file in docs.iterdir()) <= _LARGEST
-    paged = any(label.page for it in golden for label in it.relevant)
+    paged = any(label.page for question in golden for label in question.relevant)
     scores = {}
     with indexed(docs) as find:
         scores["Ragline"] = scores["parent-child"] = score(golden, find())
@@ -112,7 +114,7 @@ def run_set(docs: Path, golden: list[GoldenQuery], parts: Sequence[str], model: 
         if "rerank" in parts:
             some = golden[:: max(1, len(golden) // _RERANKED)][:_RERANKED]
             scores["Not reranked"], scores["Reranked"] = score(some, find()), score(some, find(rerank=True))
-    if "peers" in parts and any(label.text for it in golden for label in it.relevant):
+    if "peers" in parts and any(label.text for question in golden for label in question.relevant):
         peer = recipes.Recipes(docs, model, TOP_K)
         scores["Dense recipe"], scores["With rank-bm25"] = (
             score(golden, peer.dense),
@@ -163,10 +165,12 @@ def main() -> None:
                 )
             results[file.parent.name] = run_set(docs, load_golden(file), given.parts, model)
     for columns in map(_TABLES.__getitem__, given.parts):
-        rows = ([name, *(f"{it[c]:.3f}" if c in it else "" for c in columns)] for name, it in results.items())
+        rows = (
+            [name, *(f"{row[c]:.3f}" if c in row else "" for c in columns)] for name, row in results.items()
+        )
         table(["Set", *columns], rows)
     for peer in _TABLES["peers"][:2] if "peers" in given.parts else ():
-        ratios = [(1 - it["Ragline"]) / (1 - it[peer]) for it in results.values() if peer in it]
+        ratios = [(1 - row["Ragline"]) / (1 - row[peer]) for row in results.values() if peer in row]
         print(f"Misses against {peer!r}, as a geometric mean: {geometric_mean(ratios):.3f}")
 
 

@@ -20,7 +20,7 @@ def write_notes(docs: Path, folder: Path, count: int) -> None:
     """Each has a title and one real paragraph of 200 to 800 characters."""
     texts = (file.read_text() for file in sorted(docs.rglob("*.md")))
     paragraphs = [
-        it for text in texts for it in text.split("\n\n") if 200 < len(it) < 800 and it[0].isalpha()
+        part for text in texts for part in text.split("\n\n") if 200 < len(part) < 800 and part[0].isalpha()
     ]
     choose = random.Random(0).choice
     for number in range(count):
@@ -64,11 +64,12 @@ def main() -> None:
             runs = [measure(SYNC, folder), measure(SYNC, folder)]
             (folder / "docs/0/0.md").write_text("# Note 0\n\nThis note has been rewritten.\n")
             runs += [
-                measure(it, folder) for it in (SYNC, [*STAND_IN, "status"], [*STAND_IN, "search", "gas"])
+                measure(command, folder)
+                for command in (SYNC, [*STAND_IN, "status"], [*STAND_IN, "search", "gas"])
             ]
-            disk = sum(it.stat().st_blocks for it in (folder / ".ragline").rglob("*")) * 512 / 2**20
-            megabytes = [f"{it:,.0f} MB" for it in (runs[0].peak_mb, own_peak_mb(folder), disk)]
-        table(["Documents", *header], [[f"{size:,}", *(f"{it.seconds:.2f} s" for it in runs), *megabytes]])
+            disk = sum(path.stat().st_blocks for path in (folder / ".ragline").rglob("*")) * 512 / 2**20
+            megabytes = [f"{mb:,.0f} MB" for mb in (runs[0].peak_mb, own_peak_mb(folder), disk)]
+        table(["Documents", *header], [[f"{size:,}", *(f"{run.seconds:.2f} s" for run in runs), *megabytes]])
 
 
 if __name__ == "__main__":

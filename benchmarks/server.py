@@ -45,7 +45,7 @@ def edits(home: Home, options: argparse.Namespace) -> Rows:
 
     def edit(n: int) -> float:
         time.sleep(random.uniform(0, 0.2))  # Or the edits would fall in step with the sync's batches.
-        word = "zq" + "".join("bcdfghjklm"[int(it)] for it in f"{n:04}")  # The analyser splits at digits.
+        word = "zq" + "".join("bcdfghjklm"[int(digit)] for digit in f"{n:04}")  # BM25 splits at digits.
         home.write(path := f"{n % 10}.md", f"{prose(f'.{n % 10}', 6)} This is {word}.")
         started = time.perf_counter()
         server.http.post("/v1/webhooks/docs", **signed({"paths": [path]}, str(n))).raise_for_status()

@@ -22,7 +22,7 @@ from ragline.schemas.ledger import OwnerMark
 
 def main() -> None:
     docs, config, rows = Path(sys.argv[1]).resolve(), Config(), []
-    files, version = [it.read_bytes() for it in docs.rglob("*.md")], embedder.resolve(config.embedding)
+    files, version = [file.read_bytes() for file in docs.rglob("*.md")], embedder.resolve(config.embedding)
     gc.set_threshold(50_000)  # As the command does.
 
     @contextmanager
@@ -39,7 +39,10 @@ def main() -> None:
         assert load_tokenizer(version.model, version.revision).full
     with step("Chunk, counting tokens"):
         count = partial(embedder.count_tokens, version)
-        cuts = [chunk.chunk_document(it, config.chunking, count, version.max_tokens) for it in documents]
+        cuts = [
+            chunk.chunk_document(document, config.chunking, count, version.max_tokens)
+            for document in documents
+        ]
     with step("BM25"):
         for child in (child for cut in cuts for child in cut.children):
             bm25.document_vector(child.embedded_text, bm25.AVERAGE_LENGTH)

@@ -28,10 +28,12 @@ def row(
     points: Sequence[Point], write: Callable[[], object], search: Callable[[list[Query]], object]
 ) -> list[str]:
     where = Where([("tenant", ["default"]), ("acl", ["*"])])
-    vectors = [(it.dense, bm25.query_vector(it.payload["title"])) for it in points[:: len(points) // 10]]
+    vectors = [
+        (point.dense, bm25.query_vector(point.payload["title"])) for point in points[:: len(points) // 10]
+    ]
     rate = len(points) / seconds(write)
     took = statistics.median(
-        seconds(search, [Query(it, where, where, 50) for it in pair]) for pair in vectors
+        seconds(search, [Query(vector, where, where, 50) for vector in pair]) for pair in vectors
     )
     return [f"{rate:,.0f}", f"{1000 * took:,.0f} ms"]
 
@@ -56,7 +58,10 @@ def main() -> None:
         edge.close()
         local.close()
     print(f"{len(points):,} points.\n")
-    table(["", "Upserts a second", "A dense and a BM25 query"], [[name, *it] for name, it in figures.items()])
+    table(
+        ["", "Upserts a second", "A dense and a BM25 query"],
+        [[name, *cells] for name, cells in figures.items()],
+    )
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def articles(folder: Path) -> None:
     for law in sorted(folder.glob("vi_*.docx")):
         truth = true_articles(law)
         for file in [law, *sorted(folder.glob(f"{law.stem}_*.pdf"))]:
-            headings = [it.text for it in parse(file).blocks if it.kind == "heading"]
+            headings = [block.text for block in parse(file).blocks if block.kind == "heading"]
             named = [(match[1], letters(text)) for text in headings if (match := ARTICLE.match(text))]
             found = (Counter(number for number, _ in named) & Counter(truth.keys())).total()
             exact = len(set(named) & set(truth.items()))
@@ -113,7 +113,7 @@ def cost(file: Path, warm_up: Path) -> list[object]:
     document = parse(file)
     parsed = time.process_time()
     chunks = chunk_document(document, recipe.chunking, count, recipe.embedding.max_tokens)
-    seconds = [f"{it:.2f}" for it in (parsed - started, time.process_time() - parsed)]
+    seconds = [f"{span:.2f}" for span in (parsed - started, time.process_time() - parsed)]
     return [file.name, len(chunks.children), *seconds, f"{memory('VmHWM') - base:.0f}"]
 
 
@@ -132,8 +132,8 @@ def growth(folder: Path) -> None:
         for rows in (1, 20_000, 200_000):
             lines = (f"{n},Part {n * 7},{n % 97}.50,Hanoi\n" for n in range(rows))
             (work / f"{rows}-rows.csv").write_text("Id,Name,Price,Store\n" + "".join(lines))
-        files += [work / "20000-rows.csv", work / "200000-rows.csv", *(folder / it for it in LARGE)]
-        warm_ups = [next(work.glob(f"1-*{it.suffix}"), work / "1-rows.csv") for it in files]
+        files += [work / "20000-rows.csv", work / "200000-rows.csv", *(folder / name for name in LARGE)]
+        warm_ups = [next(work.glob(f"1-*{file.suffix}"), work / "1-rows.csv") for file in files]
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
             header = ["File", "Chunks", "Parse, CPU s", "Chunk, CPU s", "Peak memory added, MB"]
             table(header, list(pool.map(cost, files, warm_ups)))

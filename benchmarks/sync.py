@@ -53,17 +53,22 @@ def runs(systems: Systems, name: str, folder: Path, repeats: int) -> Iterator[tu
 
 
 def report(figures: Figures) -> None:
-    columns = [column for column in COLUMNS if any(column in it for it in figures.values())]
+    columns = [column for column in COLUMNS if any(column in found for found in figures.values())]
 
     def ratio(peers: tuple[str, ...], column: str) -> str:
         ours, *theirs = (figures.get(name, {}).get(column, 0) for name in ("Ragline", *peers))
         return f"{min(theirs) / ours:.2f}x" if column in TIMES and ours and all(theirs) else ""
 
     rows = [
-        [name, *(COLUMNS[column].format(it[column]) if column in it else "failed" for column in columns)]
-        for name, it in figures.items()
+        [
+            name,
+            *(COLUMNS[column].format(found[column]) if column in found else "failed" for column in columns),
+        ]
+        for name, found in figures.items()
     ]
-    ratios = [[f"Against {label}", *(ratio(peers, it) for it in columns)] for label, peers in AGAINST.items()]
+    ratios = [
+        [f"Against {label}", *(ratio(peers, name) for name in columns)] for label, peers in AGAINST.items()
+    ]
     print()
     table(["", *columns], rows + [row for row in ratios if any(row[1:])])
 
@@ -112,7 +117,9 @@ def compare(options: argparse.Namespace, work: Path, failed: list[str]) -> None:
         files = documents.choose(options.docs, options.text_kb * 1000, python, failed)
     if not files:
         sys.exit(f"{options.docs} holds no files for this case.")
-    types = ", ".join(f"{n} {it[1:].upper()}" for it, n in Counter(file.suffix for file in files).items())
+    types = ", ".join(
+        f"{n} {suffix[1:].upper()}" for suffix, n in Counter(file.suffix for file in files).items()
+    )
     title = f"{len(files)} files ({types}), {sum(file.stat().st_size for file in files) / 1e6:.2f} MB"
     print(f"{title}.", f"The peers run the model in {systems.dtype}." if python else "", flush=True)
     for name in (*systems.names, "unedited"):

@@ -60,12 +60,12 @@ def commands() -> dict[str, Any]:
 
 def cli_commands() -> str:
     every = commands()
-    shared = {it.opts[0]: it for each in every.values() for it in each.params if is_shared(it)}
+    shared = {param.opts[0]: param for each in every.values() for param in each.params if is_shared(param)}
     parts = [" · ".join(f"[{name}](#{name})" for name in every) + "\n"]
     parts += ["## Shared options\n", parameters(shared[name] for name in _SHARED_OPTIONS)]
     for name, command in every.items():
-        shown = [it for it in command.params if not it.hidden]
-        own = [it for it in shown if it.help and not is_shared(it)]
+        shown = [param for param in command.params if not param.hidden]
+        own = [param for param in shown if param.help and not is_shared(param)]
         parts += [f"## {name}\n", " ".join(command.help.split()) + "\n"]
         parts += [f"```text\n{usage(name, shown)}\n```\n", *([parameters(own)] if own else [])]
     return "\n".join(parts)
@@ -77,8 +77,8 @@ def is_shared(parameter: Any) -> bool:
 
 def usage(name: str, shown: Iterable[Any]) -> str:
     lines = [f"ragline {name}"]
-    for it in sorted(shown, key=lambda it: it.param_type_name == "option"):
-        word = (written(it) if it.required else f"[{written(it)}]") + "..." * it.multiple
+    for param in sorted(shown, key=lambda param: param.param_type_name == "option"):
+        word = (written(param) if param.required else f"[{written(param)}]") + "..." * param.multiple
         if len(lines[-1]) + len(word) > 100:
             lines.append("   ")
         lines[-1] += f" {word}"
@@ -100,10 +100,14 @@ def choices(parameter: Any) -> tuple[str, ...]:
 
 
 def parameters(shown: Iterable[Any]) -> str:
-    def row(it: Any) -> tuple[str, str, str]:
-        default = "" if it.default is None or it.default is False else f"`{it.default}`"
-        bounds = "" if it.min is None else f" From {it.min}{'' if it.max is None else f' to {it.max}'}."
-        return f"`{written(it)}`", default, it.help + bounds
+    def row(param: Any) -> tuple[str, str, str]:
+        default = "" if param.default is None or param.default is False else f"`{param.default}`"
+        bounds = (
+            ""
+            if param.min is None
+            else f" From {param.min}{'' if param.max is None else f' to {param.max}'}."
+        )
+        return f"`{written(param)}`", default, param.help + bounds
 
     return table(("Argument", "Default", "Meaning"), map(row, shown))
 
@@ -138,9 +142,9 @@ def section(model: type[BaseModel], name: str, prefix: str | None, header: str =
 
 
 def model_in(annotation: Any) -> type[BaseModel] | None:
-    for it in (annotation, *get_args(annotation)):
-        if not get_origin(it) and isinstance(it, type) and issubclass(it, BaseModel):
-            return it
+    for kind in (annotation, *get_args(annotation)):
+        if not get_origin(kind) and isinstance(kind, type) and issubclass(kind, BaseModel):
+            return kind
     return None
 
 
@@ -148,9 +152,11 @@ def toml_type(schema: dict[str, Any], defined: dict[str, Any]) -> str:
     if "$ref" in schema:
         return toml_type(defined[schema["$ref"].rpartition("/")[2]], defined)
     if "anyOf" in schema:  # TOML has no null: such a key is left out.
-        return " or ".join(toml_type(it, defined) for it in schema["anyOf"] if it.get("type") != "null")
+        return " or ".join(
+            toml_type(choice, defined) for choice in schema["anyOf"] if choice.get("type") != "null"
+        )
     if "enum" in schema:
-        return ", ".join(f'`"{it}"`' for it in schema["enum"])
+        return ", ".join(f'`"{value}"`' for value in schema["enum"])
     if schema["type"] == "array":
         return f"list of {toml_type(schema['items'], defined)}s"
     name = {"object": "table", "password": "secret"}.get(kind := schema.get("format", schema["type"]), kind)

@@ -48,8 +48,8 @@ def _markitdown() -> Any:
 
 def main(peer: str, *files: str) -> None:
     read = {
-        "LlamaIndex": lambda file: "".join(it.text for it in llamaindex([file])),
-        "LangChain": lambda file: "".join(it.page_content for it in langchain(file)),
+        "LlamaIndex": lambda file: "".join(document.text for document in llamaindex([file])),
+        "LangChain": lambda file: "".join(document.page_content for document in langchain(file)),
         "CocoIndex": cocoindex,
     }[peer]
     sizes = dict.fromkeys(files, 0)

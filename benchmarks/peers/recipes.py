@@ -26,8 +26,8 @@ class Recipes:
             for text in splitter.split_text(whole)
         ]
         self._model, self._top_k = model, top_k
-        self._vectors = model.embed_documents([it.text for it in self._chunks])
-        self._bm25 = BM25Okapi([it.text.lower().split() for it in self._chunks])
+        self._vectors = model.embed_documents([chunk.text for chunk in self._chunks])
+        self._bm25 = BM25Okapi([chunk.text.lower().split() for chunk in self._chunks])
 
     def dense(self, query: str) -> list[Hit]:
         return self._hits(np.argsort(-self._vectors @ self._model.embed_query(query)))

@@ -31,7 +31,10 @@ def main(model: str, dtype: str, docs: str, state: str) -> None:
     store = QdrantVectorStore(client, "docs", embeddings)
     index(chunks, records, store, cleanup="full", source_id_key="source")
     client.close()
-    print(len({it.metadata["source"] for it in chunks}), sum(len(it.page_content.encode()) for it in chunks))
+    print(
+        len({chunk.metadata["source"] for chunk in chunks}),
+        sum(len(chunk.page_content.encode()) for chunk in chunks),
+    )
 
 
 if __name__ == "__main__":

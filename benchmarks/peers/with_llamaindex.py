@@ -31,7 +31,7 @@ def main(model: str, dtype: str, docs: str, state: str) -> None:
     nodes = pipeline.run(documents=documents)
     pipeline.persist(f"{state}/pipeline")
     client.close()
-    print(len({it.metadata["file_path"] for it in nodes}), sum(len(it.text.encode()) for it in nodes))
+    print(len({node.metadata["file_path"] for node in nodes}), sum(len(node.text.encode()) for node in nodes))
 
 
 if __name__ == "__main__":

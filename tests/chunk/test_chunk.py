@@ -76,7 +76,9 @@ def unframed(text: str) -> str:
 
 
 def on_pages(found: list[Block], paged: bool) -> tuple[Block, ...]:
-    return tuple(it.model_copy(update={"page": n // 3 + 1 if paged else None}) for n, it in enumerate(found))
+    return tuple(
+        block.model_copy(update={"page": n // 3 + 1 if paged else None}) for n, block in enumerate(found)
+    )
 
 
 phrases = st.builds(
@@ -257,7 +259,8 @@ def test_a_document_with_no_words_is_refused(found: list[Block]) -> None:
 
 def test_an_ornament_is_not_embedded() -> None:
     chunks = cut(paragraph("One.", 1), paragraph("* * *", 2), paragraph("Two.", 3), strategy="page")
-    assert [(it.text, chunks.parents[it.parent]) for it in chunks.children] == [("One.",) * 2, ("Two.",) * 2]
+    pairs = [(child.text, chunks.parents[child.parent]) for child in chunks.children]
+    assert pairs == [("One.", "One."), ("Two.", "Two.")]
 
 
 def test_each_strategy_has_its_own_borders() -> None:
@@ -265,12 +268,12 @@ def test_each_strategy_has_its_own_borders() -> None:
     found += [paragraph(prose(30), 2)]
     chunks = {strategy: cut(*found, strategy=strategy) for strategy in STRATEGIES}
     sections, page = ["## A\n\nOne.", "## B\n\nTwo."], "## A\n\nOne.\n\n## B\n\nTwo."
-    assert [it.text for it in chunks["structure"].children[:2]] == sections
+    assert [child.text for child in chunks["structure"].children[:2]] == sections
     assert chunks["page"].parents == (page, prose(30))
     assert chunks["page"].children[0].text == chunks["recursive"].children[0].text == page
     assert len(chunks["parent-child"].parents) < len(chunks["parent-child"].children)
     for strategy in ("structure", "recursive"):
-        assert chunks[strategy].parents == tuple(it.text for it in chunks[strategy].children)
+        assert chunks[strategy].parents == tuple(child.text for child in chunks[strategy].children)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -295,4 +298,4 @@ def test_recursive_repeats_nothing_after_runs_of_spaces() -> None:
     chunks = chunk_document(
         Document(blocks=(paragraph(text),)), ChunkingSettings(strategy="recursive"), words, 512
     )
-    assert " ".join(it.text for it in chunks.children).split() == text.split()
+    assert " ".join(child.text for child in chunks.children).split() == text.split()

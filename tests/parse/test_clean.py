@@ -7,7 +7,9 @@ BODY = ["1. Travel", "Go by train.", "2. Meals", "Keep receipts.", "3. Hotels", 
 
 
 def cleaned(*texts: str, page: int | None = None) -> list[str]:
-    return [block.text for block in clean_blocks(Block(kind="paragraph", text=it, page=page) for it in texts)]
+    return [
+        block.text for block in clean_blocks(Block(kind="paragraph", text=text, page=page) for text in texts)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -63,14 +63,14 @@ SOURCES = {
 
 def code_lines(source: str, suffix: str) -> list[str]:
     blocks = parse_code(source.encode(), suffix).blocks
-    return [line for it in blocks if it.kind == "code" for line in it.text.split("\n")[1:-1] if line]
+    return [line for block in blocks if block.kind == "code" for line in block.text.split("\n")[1:-1] if line]
 
 
 @pytest.mark.parametrize("suffix", SOURCES)
 def test_definitions_are_sections_and_every_line_is_kept(suffix: str) -> None:
     source, names = SOURCES[suffix]
     blocks = parse_code(source.encode(), suffix).blocks
-    assert [">" * (it.level - 2) + it.text for it in blocks if it.kind == "heading"] == names
+    assert [">" * (block.level - 2) + block.text for block in blocks if block.kind == "heading"] == names
     assert code_lines(source, suffix) == [line for line in source.split("\n") if line]
 
 

@@ -21,14 +21,14 @@ def heading(line: str, level: int = 1, page: int | None = None) -> Block:
 
 
 def words(blocks: Iterable[Block]) -> list[str]:
-    return re.findall(r"\w+|\S", " ".join(it.text for it in blocks))
+    return re.findall(r"\w+|\S", " ".join(block.text for block in blocks))
 
 
 def outline(*given: Block | str) -> list[str]:
-    blocks = [text(it) if isinstance(it, str) else it for it in given]
+    blocks = [text(item) if isinstance(item, str) else item for item in given]
     found = enrich(blocks, {}, {}, ()).blocks
     assert words(found) == words(blocks)
-    return [it.markdown for it in found if it.kind == "heading"]
+    return [block.markdown for block in found if block.kind == "heading"]
 
 
 LAW = [
@@ -95,8 +95,8 @@ def test_quoted_articles_belong_to_the_one_that_amends_them() -> None:
 
 def test_a_laws_guessed_levels_are_mended_and_its_letterhead_is_no_title() -> None:
     names = ["QUỐC HỘI", "CỘNG HÒA XÃ HỘI CHỦ NGHĨA VIỆT NAM", "LUẬT", "ĐẤT ĐAI"]
-    blocks = [*(heading(it, page=1) for it in names), text("Căn cứ Hiến pháp;", page=1)]
-    blocks += [heading(it, page=1) for it in ("Chương I CHUNG Mục 1: ĐẤT", "Điều 1. Phạm vi")]
+    blocks = [*(heading(name, page=1) for name in names), text("Căn cứ Hiến pháp;", page=1)]
+    blocks += [heading(name, page=1) for name in ("Chương I CHUNG Mục 1: ĐẤT", "Điều 1. Phạm vi")]
     assert outline(*blocks, BODY) == ["# Chương I CHUNG", "## Mục 1: ĐẤT", "### Điều 1. Phạm vi"]
     assert enrich(blocks, {}, {}, ()).title == "LUẬT ĐẤT ĐAI"
 
@@ -115,7 +115,7 @@ def test_sections_hold_articles_or_divide_them() -> None:
 
 def test_a_table_of_contents_makes_no_sections() -> None:
     names = [f"Chapter {n}" for n in ("One", "Two", "Three")]
-    assert outline("\n".join(names), *(it for name in names for it in (name, BODY))) == [
+    assert outline("\n".join(names), *(line for name in names for line in (name, BODY))) == [
         f"# {n}" for n in names
     ]
 
@@ -132,7 +132,7 @@ def test_an_outline_is_told_from_a_list() -> None:
 
 def test_bold_lines_are_headings_but_bold_sentences_and_captions_are_not() -> None:
     names = ["LEAVE", "Sick days", "Tell your manager.", "Table 1 Days"]
-    blocks = [it for name in names for it in (text(name, bold=True), BODY)]
+    blocks = [block for name in names for block in (text(name, bold=True), BODY)]
     assert outline(*blocks) == ["# LEAVE", "## Sick days"]
 
 

@@ -44,7 +44,7 @@ def test_hidden_impress_slides() -> None:
     </office:automatic-styles><office:body>"""
     archive = ZipFile(io.BytesIO(open_document("presentation", body)))
     data = zipped(
-        {it: archive.read(it).decode().replace("<office:body>", style) for it in archive.namelist()}
+        {name: archive.read(name).decode().replace("<office:body>", style) for name in archive.namelist()}
     )
     assert [(b.page, b.text) for b in parse(data, ".odp").blocks] == [(2, "Costs")]
 
