@@ -10,22 +10,25 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
 
+from ragline.pipeline.plugins import entry_point
 from ragline.schemas.config import Config, Project, SourceSettings
 from ragline.schemas.errors import RaglineError
-from ragline.schemas.urls import source_type
+from ragline.schemas.urls import is_free_scheme, source_type
 
 FILE_NAME = "ragline.toml"
 STATE_NAME = ".ragline"
 _PREFIX = "RAGLINE_"
 _PATH_VARIABLES = ("CONFIG", "STATE", "CACHE")
+# Schemes that are always fsspec's, unless `[connectors]` names them. They spare a scan of the entry points.
+_STORAGE = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "adl", "file", "ftp", "sftp", "hdfs")
 # The tests' variables, and those that Kubernetes sets for a service such as `ragline` or `ragline-qdrant`.
 _NOT_A_SETTING = re.compile(r"RAGLINE_TEST_|\w*_(SERVICE_(HOST|PORT)|PORT_\d+_|PORT=(tcp|udp|sctp)://)")
 
 
 def load_project(file: Path | None = None) -> Project:
+    """Reads `file`, else RAGLINE_CONFIG, else ./ragline.toml if there is one. Variables override it."""
     named = file or os.environ.get("RAGLINE_CONFIG")
     file = Path(named or FILE_NAME).expanduser().absolute()
     found = bool(named) or os.path.lexists(file)
@@ -42,30 +45,22 @@ def load_project(file: Path | None = None) -> Project:
         where = f"{file} or the {_PREFIX}* variables" if found else f"the {_PREFIX}* variables"
         raise RaglineError(f"Bad settings in {where}: {explain(error, Config)}") from error
     state = Path(os.environ.get("RAGLINE_STATE") or file.parent / STATE_NAME).expanduser().resolve()
-    return Project(config=_resolve_paths(config, file.parent), file=file if found else None, state=state)
+    return Project(config=_resolved(config, file.parent), file=file if found else None, state=state)
 
 
 def _refuse_derived_fields(values: dict[str, Any], file: Path) -> None:
     """Refuses the fields that Ragline fills in itself, which the models would accept."""
     sources = values["sources"] if isinstance(values.get("sources"), dict) else {}
     for name, source in sources.items():
-        if isinstance(source, dict) and "steps" in source:
-            raise RaglineError(f"Bad settings in {file}: sources.{name}.steps: unknown key. Use [enrich].")
+        for key, section in [("steps", "enrich"), ("connector", "connectors")]:
+            if isinstance(source, dict) and key in source:
+                raise RaglineError(f"Bad settings in {file}: sources.{name}.{key}: use [{section}] instead")
     if "folder" in values:
         raise RaglineError(f"Bad settings in {file}: folder: unknown key")
 
 
-def _keys_of(model: type[BaseModel]) -> list[str]:
-    """Returns the keys that users can set."""
-    return [key for key, field in model.model_fields.items() if not _is_derived(field)]
-
-
-def _is_derived(field: FieldInfo) -> bool:
-    return any(isinstance(mark, SkipJsonSchema) for mark in field.metadata)  # type: ignore[misc]
-
-
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
-    """Names each wrong key, and never its value, which may be a secret."""
+    """Describes a validation error. It names each wrong key but never its value, which may be a secret."""
     lines = []
     for item in error.errors():
         message = item["msg"].removeprefix("Value error, ")
@@ -85,17 +80,19 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f" (did you mean {nearest[0]}?)" if nearest else ""
 
 
-def _keys_at(model: Any, location: tuple[int | str, ...]) -> Iterable[str]:
+def _keys_at(model: Any, location: tuple[int | str, ...] = ()) -> list[str]:
+    """Returns the keys that users can set in a nested table, or none if its model cannot be told."""
     for part in location:
-        if holder := typing.get_origin(model):
-            model = typing.get_args(model)[1 if holder is dict else 0]
-        else:
-            model = model.model_fields[part].annotation
-    return _keys_of(model)
+        if typing.get_origin(model):  # A dict or a tuple of models.
+            model = typing.get_args(model)[1 if typing.get_origin(model) is dict else 0]
+        elif field := getattr(model, "model_fields", {}).get(part):
+            model = field.annotation
+    fields = getattr(model, "model_fields", {})
+    return [key for key, field in fields.items() if SkipJsonSchema not in map(type, field.metadata)]
 
 
 def _refuse_near_misses() -> None:
-    """A misspelt variable would be ignored, and it may be the one that closes a source."""
+    """Refuses a misspelt variable, which would be ignored although it may be what restricts a source."""
     for variable, text in sorted(os.environ.items()):
         if not variable.upper().startswith(_PREFIX) or _NOT_A_SETTING.match(f"{variable}={text}"):
             continue
@@ -107,10 +104,10 @@ def _refuse_near_misses() -> None:
 
 
 def _is_well_formed(name: str, text: str) -> bool:
-    """A wrong key in a well-formed name is reported when the config is validated."""
+    """Whether a name has a known section and enough parts. Validation reports a wrong key later."""
     section, *keys = name.lower().split("__")
     needed = 2 if section == "sources" and not text.startswith("{") else 1
-    return section in _keys_of(Config) and len(keys) >= needed
+    return section in _keys_at(Config) and len(keys) >= needed
 
 
 def _meant_name(name: str) -> str | None:
@@ -118,13 +115,13 @@ def _meant_name(name: str) -> str | None:
     from difflib import get_close_matches
 
     name = name.strip("_")
-    source_keys = [key.upper() for key in _keys_of(SourceSettings)]
+    source_keys = [key.upper() for key in _keys_at(SourceSettings)]
     tables = r"(?:OPTIONS|METADATA)_+.+"
     if found := re.fullmatch(rf"SOURCES?_+(.+?)_+({'|'.join(source_keys)}|{tables})", name):
         key = found[2] if found[2] in source_keys else re.sub("_+", "__", found[2], count=1)
         return f"SOURCES__{found[1]}__{key}"
     known = [*_PATH_VARIABLES]
-    for section in set(_keys_of(Config)) - {"sources"}:
+    for section in set(_keys_at(Config)) - {"sources"}:
         known += [f"{section}__{key}".upper() for key in _keys_at(Config, (section,))]
     if found := re.fullmatch(r"SO[A-Z]+_+(.+?)_+[A-Z]+", name):  # A source's key, with a typing error.
         known += [f"SOURCES__{found[1]}__{key}" for key in source_keys]
@@ -151,12 +148,18 @@ def _apply_environment(values: dict[str, Any]) -> None:
             raise RaglineError(f"{variable} looks like a list or table but is not JSON: {error}") from error
 
 
-def _resolve_paths(config: Config, folder: Path) -> Config:
+def _resolved(config: Config, folder: Path) -> Config:
+    """Makes paths absolute, and gives each source its connector plugin, if it has one."""
     sources = {
-        name: source.model_copy(update={"url": resolve_location(source.url, folder)})
+        name: source.model_copy(
+            update={
+                "url": resolve_location(source.url, folder),
+                "connector": connector_for(source.url, config),
+            }
+        )
         for name, source in config.sources.items()
     }
-    # A service's model is only a name.
+    # With a service, `model` is the service's name for it and only the tokenizer can be a folder.
     embedding = _with_local(config.embedding, "tokenizer" if config.embedding.url else "model", folder)
     search = _with_local(config.search, "rerank_model", folder)
     rebuild = config.rebuild
@@ -174,7 +177,7 @@ def _resolve_paths(config: Config, folder: Path) -> Config:
 
 
 def _with_local(settings: BaseModel, key: str, folder: Path) -> BaseModel:
-    """A model's name stands for a folder where there is one, and else for a model on the hub."""
+    """Replaces a model's name by the folder of that name, if there is one. Otherwise it is a hub model."""
     if (name := getattr(settings, key)) and (local := folder / os.path.expanduser(name)).is_dir():
         return settings.model_copy(update={key: str(local.resolve())})
     return settings
@@ -184,3 +187,13 @@ def resolve_location(location: str, folder: Path) -> str:
     if source_type(location) != "folder":
         return location
     return os.path.realpath(folder / os.path.expanduser(location))
+
+
+def connector_for(url: str, config: Config) -> str:
+    """Returns the name of the plugin that reads this URL, or "" if Ragline reads it itself."""
+    scheme, is_url, _ = url.partition("://")
+    if not (is_url and is_free_scheme(scheme)):
+        return ""
+    if scheme in config.connectors:
+        return config.connectors[scheme]
+    return scheme if scheme not in _STORAGE and entry_point(scheme, "connector") else ""

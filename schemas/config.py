@@ -1,4 +1,4 @@
-"""ragline.toml."""
+"""The models of ragline.toml. pipeline/config.py reads the file."""
 
 import re
 from pathlib import Path
@@ -26,11 +26,11 @@ from ragline.schemas.settings import (
     PluginName,
     SearchSettings,
 )
-from ragline.schemas.urls import public_url, source_type, split_login
+from ragline.schemas.urls import is_free_scheme, public_url, source_type, split_login
 
 
 def _glob(pattern: str) -> str:
-    """A rule that matched nothing through a slip of spelling would leave its files open."""
+    """Refuses a glob that cannot match, since an access rule that matches nothing leaves its files open."""
     from pathspec import PathSpec
 
     pattern = pattern.strip()
@@ -69,6 +69,7 @@ class Rule(Frozen):
         return glob
 
 
+# The keys that only one kind of source may set.
 _ONLY_FOR = {
     "git": "branch folder",
     "web": "pages hosts",
@@ -95,13 +96,22 @@ class SourceSettings(Frozen):
     title_column: str | None = Field(None, description="SQL: the column that holds its title.")
     acl_column: str | None = Field(None, description="SQL: the column that holds its own list of readers.")
     metadata_columns: tuple[str, ...] = Field((), description="SQL: the columns that become tags.")
-    secret: SecretStr | None = Field(None, exclude=True, description="What its webhooks are signed with.")
+    secret: SecretStr | None = Field(None, exclude=True, description="The secret that signs its webhooks.")
     options: dict[str, JsonValue] = Field(
-        default_factory=dict, exclude=True, repr=False, description="Credentials and options of its kind."
+        default_factory=dict,
+        exclude=True,
+        repr=False,
+        description="Credentials and options for its connector.",
     )
-    # Not a setting: the config's `[enrich] steps`, recorded with the source. It is left out of the dump when
-    # empty, so that the digests of stored settings stay the same.
+    # Ragline fills these in from `[enrich]` and `[connectors]`, and records them with the source. They are
+    # left out of the dump when empty, so that the digests of stored settings stay the same.
     steps: SkipJsonSchema[tuple[str, ...]] = Field((), exclude_if=lambda steps: not steps)
+    connector: SkipJsonSchema[str] = Field("", exclude_if=lambda name: not name)
+
+    @property
+    def kind(self) -> str:
+        """One of SourceType, or the URL's scheme if a plugin reads the source."""
+        return self.url.partition("://")[0] if self.connector else source_type(self.url)
 
     @field_validator("folder")
     @classmethod
@@ -113,14 +123,12 @@ class SourceSettings(Frozen):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> "SourceSettings":
-        kind, fields = source_type(self.url), type(self).model_fields
+        kind, fields = self.kind, type(self).model_fields
         for other, keys in _ONLY_FOR.items():
             for key in keys.split():
                 if other != kind and getattr(self, key) != fields[key].default:
-                    raise ValueError(f"{key} is for {other} sources, and this is a {kind} source")
-        if (
-            kind == "sql" and "@" in self.url.partition("?")[2]
-        ):  # Else no one can tell where the password ends.
+                    raise ValueError(f"{key} is for {other} sources, and this is not one")
+        if kind == "sql" and "@" in self.url.partition("?")[2]:  # The end of the password is ambiguous.
             raise ValueError("in url, write a password's `?` as %3F, and an option's `@` as %40")
         if any(split_login(page)[1] for page in self.pages):
             raise ValueError("a login belongs in url, not in pages")
@@ -129,7 +137,7 @@ class SourceSettings(Frozen):
         return self
 
     def public(self) -> "SourceSettings":
-        """As the ledger records it: with no secret."""
+        """Returns a copy with no secrets, which is what the ledger records."""
         return self.model_copy(update={"url": public_url(self.url), "secret": None, "options": {}})
 
 
@@ -137,11 +145,11 @@ class QdrantSettings(Frozen):
     alias: str = Field("ragline", pattern=r"^[A-Za-z0-9_-]{1,100}$", description="The name that apps search.")
     url: str | None = Field(None, pattern=r"^https?://", description="A Qdrant server. Default: embedded.")
     api_key: SecretStr | None = Field(None, description="Set it as RAGLINE_QDRANT__API_KEY.")
-    timeout_seconds: int = Field(60, gt=0, description="For one request.")
-    shards: int = Field(1, gt=0, description="Of each new collection.")
-    replicas: int = Field(1, gt=0, description="Of each shard of a new collection.")
+    timeout_seconds: int = Field(60, gt=0, description="The time limit of one request.")
+    shards: int = Field(1, gt=0, description="The shards of each new collection.")
+    replicas: int = Field(1, gt=0, description="The replicas of each shard of a new collection.")
     quantisation: Literal["none", "scalar"] = Field(
-        "none", description="Of a new collection's dense vectors."
+        "none", description="How a new collection compresses its dense vectors."
     )
 
 
@@ -162,12 +170,12 @@ class RetentionSettings(Frozen):
 class ServerSettings(Frozen):
     max_queue: int = Field(100_000, gt=0, description="Past this many waiting jobs, events get 429.")
     max_attempts: int = Field(
-        8, gt=0, description="How often a job may end its server before it is a dead letter."
+        8, gt=0, description="How often a job may crash its server before it becomes a dead letter."
     )
     max_body_mb: float | None = Field(
-        None, gt=0, description="Of any request but a push. Default: 25 for a webhook, else 5."
+        None, gt=0, description="The largest request but a push. Default: 25 for a webhook, else 5."
     )
-    max_push_mb: float = Field(64, gt=0, description="Of a pushed document.")
+    max_push_mb: float = Field(64, gt=0, description="The largest pushed document.")
     rerank: bool = Field(False, description="Whether a search over HTTP may ask for `rerank`.")
     token_key: SecretStr | None = Field(
         None, min_length=32, description="Signs `ragline token`'s tokens. Default: a key in the state folder."
@@ -176,7 +184,7 @@ class ServerSettings(Frozen):
     jwks_url: str | None = Field(
         None,
         pattern=r"^(https://|http://(127\.0\.0\.1|localhost|\[::1\])(:\d+)?/)",
-        description="An identity provider's keys.",
+        description="The URL of an identity provider's keys.",
     )
     issuer: str | None = Field(None, description="The `iss` of that provider's tokens.")
     scope_claim: str | None = Field(
@@ -185,14 +193,18 @@ class ServerSettings(Frozen):
         description="The provider's claim that grants search, write, metrics or admin. "
         "Default: its tokens can only search.",
     )
-    scope_prefix: str = Field("", description="What the provider puts before those, such as `ragline:`.")
+    scope_prefix: str = Field(
+        "", description="What the provider puts before those scopes, such as `ragline:`."
+    )
     principals_claim: str | tuple[str, ...] | dict[str, str] = Field(
         "principals",
         description="The provider's claim with the principals, a list of such claims, "
         "or a table that gives each claim a prefix.",
     )
     tenant_claim: str = Field("tenant", description="The provider's claim with the tenant.")
-    default_tenant: Name | None = Field(None, description="For its tokens without one. Default: refuse them.")
+    default_tenant: Name | None = Field(
+        None, description="The tenant of its tokens that name none. Default: refuse them."
+    )
 
     @model_validator(mode="after")
     def _whole_provider(self) -> "ServerSettings":
@@ -205,8 +217,8 @@ class ScheduleSettings(Frozen):
     sync: str = Field("*/15 * * * *", description="A cron expression, or `off`.")
     reconcile: str = Field("0 3 * * *", description="A cron expression, or `off`.")
     gc: str = Field("0 4 * * 0", description="A cron expression, or `off`.")
-    timezone: str = Field("UTC", description="Of the expressions, such as Asia/Ho_Chi_Minh.")
-    port: int = Field(0, ge=0, le=65535, description="Of the local Prefect server. Default: a free one.")
+    timezone: str = Field("UTC", description="The zone of the expressions, such as Asia/Ho_Chi_Minh.")
+    port: int = Field(0, ge=0, le=65535, description="The local Prefect server's port. Default: a free one.")
 
 
 class DaskSettings(Frozen):
@@ -219,6 +231,9 @@ class DaskSettings(Frozen):
 
 class Config(Frozen):
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
+    connectors: dict[str, PluginName] = Field(
+        default_factory=dict, description="For each URL scheme, the plugin that reads it, as `MODULE:CLASS`."
+    )
     parsing: ParsingSettings = Field(default_factory=ParsingSettings)
     enrich: EnrichSettings = Field(default_factory=EnrichSettings)
     chunking: ChunkingSettings = Field(default_factory=ChunkingSettings)
@@ -233,6 +248,13 @@ class Config(Frozen):
     dask: DaskSettings = Field(default_factory=DaskSettings)
     # Not a setting: the folder of the config file, where plugins are looked for.
     folder: SkipJsonSchema[Path] = Field(default_factory=Path.cwd, exclude=True)
+
+    @field_validator("connectors")
+    @classmethod
+    def _free_schemes(cls, connectors: dict[str, str]) -> dict[str, str]:
+        if taken := [scheme for scheme in connectors if not is_free_scheme(scheme)]:
+            raise ValueError(f"{taken[0]} is built in, or is not a URL scheme in lower case")
+        return connectors
 
 
 class Project(Frozen):

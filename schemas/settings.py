@@ -28,8 +28,10 @@ class ParsingSettings(Frozen):
     max_pages: int = Field(10_000, gt=0, description="The most pages, slides or image frames in a file.")
     max_depth: int = Field(200, gt=0, description="The deepest nesting of data, markup or attachments.")
     max_memory_mb: int = Field(4096, ge=256, description="The memory of one parser process.")
-    timeout_seconds: float = Field(300, gt=0, description="For one file, and again for each page of OCR.")
-    passwords: tuple[str, ...] = Field((), repr=False, description="Tried on encrypted PDFs.")
+    timeout_seconds: float = Field(
+        300, gt=0, description="The time limit for a file, a step or a page of OCR."
+    )
+    passwords: tuple[str, ...] = Field((), repr=False, description="Passwords to try on encrypted PDFs.")
     ocr_languages: tuple[str, ...] | None = Field(
         None, description="tesseract's codes; `[]` turns OCR off. Default: eng and vie, where installed."
     )
@@ -43,7 +45,7 @@ class EnrichSettings(Frozen):
 
 class ChunkingSettings(Frozen):
     strategy: Literal["parent-child", "structure", "page", "recursive"] = Field(
-        "parent-child", description="How documents are cut."
+        "parent-child", description="How documents are split into chunks."
     )
     child_tokens: int = Field(300, ge=32, description="The most tokens in a chunk that is embedded.")
     parent_tokens: int = Field(1200, ge=32, description="The most tokens in the passage around a chunk.")
@@ -56,7 +58,7 @@ class ChunkingSettings(Frozen):
 
 
 def _service_url(url: str) -> str:
-    """The URL is stored and shown, so it may hold no secret, and no message here quotes it."""
+    """Refuses a URL with a secret, since it is stored and shown. No message here quotes it."""
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -1,13 +1,14 @@
-"""What a source's URL says about it."""
+"""Which kind of source a URL names, and which parts of it are secret."""
 
 import re
-from typing import Literal
+from typing import Literal, get_args
 
 SourceType = Literal["folder", "bucket", "git", "web", "sql", "push"]
 _SQL = ("postgresql", "postgres", "sqlite", "mysql", "mariadb", "mssql", "oracle")
 
 
 def source_type(url: str) -> SourceType:
+    """Returns the built-in kind for a URL. A plugin may take over any scheme of the kind "bucket"."""
     if url == "push:":
         return "push"
     scheme, is_url, _ = url.partition("://")
@@ -20,8 +21,16 @@ def source_type(url: str) -> SourceType:
     return "sql" if scheme.partition("+")[0] in _SQL else "bucket"
 
 
+def is_free_scheme(scheme: str) -> bool:
+    """Whether a connector plugin may be registered for this URL scheme."""
+    well_formed = re.fullmatch(r"[a-z][a-z0-9+.-]*", scheme)
+    return (
+        bool(well_formed) and scheme not in get_args(SourceType) and source_type(f"{scheme}://") == "bucket"
+    )
+
+
 def split_login(url: str) -> tuple[str, str]:
-    """The URL without its `USER:PASSWORD`, and that as it was written. A bare SSH user is no secret."""
+    """Returns the URL without its `USER:PASSWORD`, and that part as written. A bare SSH user is no secret."""
     kind = source_type(url)
     if kind in ("folder", "push") or re.match(r"git\+ssh://[^/:@]+@[^/@]*/", url):
         return url, ""
@@ -32,6 +41,6 @@ def split_login(url: str) -> tuple[str, str]:
 
 
 def public_url(url: str) -> str:
-    """Without the parts that may hold a secret. A web page's query is part of its name."""
+    """Removes the login and the query, which may hold secrets. A web page keeps its query, which names it."""
     url = split_login(url)[0]
     return url if source_type(url) in ("folder", "push", "web") else url.partition("?")[0]

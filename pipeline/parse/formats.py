@@ -1,4 +1,4 @@
-"""Which parser a file gets: its bytes decide where they can, and its extension where they cannot."""
+"""Decides a file's format: from its first bytes where they tell, and otherwise from its extension."""
 
 import json
 import re
@@ -16,12 +16,13 @@ _KEY_PREAMBLE = re.compile(
 
 
 def is_key(text: str) -> bool:
+    """Whether the text is a private key, which is never indexed."""
     preamble = _KEY_PREAMBLE.match(text)
     return bool(_PRIVATE_KEY.match(text, preamble.end() if preamble else 0)) or _is_json_key(text)
 
 
 def _is_json_key(text: str) -> bool:
-    """A cloud service account, or JSON Web Keys with their private part."""
+    """Whether the text is a cloud service account, or JSON Web Keys with their private part."""
     if len(text) > 100_000 or not text.lstrip().startswith("{"):
         return False
     try:
@@ -73,7 +74,7 @@ _EXTENSIONS: dict[Format, str] = {
     "XLSX": ".xlsx .xlsm .xltx .xlsb",
     "ODS": ".ods .ots",
 }
-# Of source code. The names are LangChain's, where it knows the language.
+# The extensions of source code, by language. The names are LangChain's, where it has one.
 _CODE = {
     "bash": "sh bash zsh",
     "c": "c h",
@@ -122,12 +123,15 @@ _MAIL = re.compile(r"(?i)(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(mime-version|message-id
 
 
 def unpadded(data: bytes) -> bytes:
-    """Without the byte order mark or blank lines that a download script printed before a binary file."""
+    """Strips the byte order mark or blank lines that a download script printed before a binary file."""
     return data[padding.end() :] if (padding := _PADDING.match(data)) else data
 
 
 def format_of(suffix: str, head: bytes) -> Format | None:
-    """Text under an unknown extension has no format: notes.md.bak may lack the access rules of notes.md."""
+    """Returns the format of a file that starts with `head`, or None if it is not supported.
+
+    Text with an unknown extension gets None, because notes.md.bak may lack the access rules of notes.md.
+    """
     named, head = SUFFIXES.get(suffix.lower()), unpadded(head[:HEAD_BYTES])
     known = named or not suffix
     if re.match(rb"%PDF-\d", head):
@@ -144,14 +148,14 @@ def format_of(suffix: str, head: bytes) -> Format | None:
         return named
     try:
         return _text_format(named, decode(head))
-    except DocumentError:  # Binary.
+    except DocumentError:  # The bytes are not text.
         return named
 
 
 def _text_format(named: Format | None, start: str) -> Format | None:
     if _HTML.match(start):
         return "HTML"
-    if FRONT_MATTER_FENCE.match(start):  # Only some parsers obey its acl.
+    if FRONT_MATTER_FENCE.match(start):  # It may hold an acl, which only some formats read.
         return named if named in WITH_FRONT_MATTER else "text"
     if named not in _AS_TEXT and named != "MSG":
         return named

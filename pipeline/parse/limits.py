@@ -1,4 +1,4 @@
-"""Refusals that name the setting which would lift them."""
+"""Checks of the `[parsing]` limits. Each error names the setting to raise."""
 
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.settings import ParsingSettings

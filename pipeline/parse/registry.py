@@ -1,20 +1,76 @@
-"""Hands bytes to their parser, and turns whatever it raises into a reason."""
+"""Which parser reads which format. formats.py decides the format of a file."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pkgutil import resolve_name
+from typing import NamedTuple, cast
 
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.formats import SUFFIXES, ZIP, Format, format_of, unpadded
 from ragline.pipeline.parse.limits import check_depth, too_deep
-from ragline.pipeline.parse.text.code import parse_code
-from ragline.pipeline.parse.text.plain import parse_text, read_body, read_text
+from ragline.pipeline.parse.text.plain import read_body, read_text
 from ragline.schemas.errors import DocumentError, Skipped
 from ragline.schemas.settings import Parser, ParsingSettings
 
-# White space and byte order marks, in UTF-8, 16 or 32. NULs alone are what a crash leaves, not emptiness.
+# White space and byte order marks, in UTF-8, 16 or 32. A file of only NULs is damaged, not empty.
 _BLANK = re.compile(rb"(\xef\xbb\xbf|\s|\xc2\xa0)*+|(\0\0)?(\xff\xfe|\xfe\xff)[\s\0]*")
 _LFS_POINTER = re.compile(rb"(\xef\xbb\xbf)?version \S+/spec/v1\s+oid sha256:\w+\s+size \d+\s*")
+
+
+class _File(NamedTuple):
+    """All that a parser may need to know."""
+
+    data: bytes
+    kind: Format
+    suffix: str
+    settings: ParsingSettings
+    read_attachment: Callable[[bytes, str], Parsed]
+
+    @property
+    def text(self) -> str:
+        return read_text(self.data)
+
+
+def _lazy(name: str, *arguments: str, **fixed: object) -> Callable[[_File], Parsed]:
+    """Returns a parser that imports `module:function` on first use, and gives it these fields of _File."""
+    return lambda file: cast(
+        Parsed, resolve_name(f"{__package__}.{name}")(*(getattr(file, key) for key in arguments), **fixed)
+    )
+
+
+def _html(file: _File) -> Parsed:
+    from ragline.pipeline.parse.html.parser import parse_html
+
+    fields, body = read_body(file.data)
+    page = parse_html(body, file.settings)
+    return replace(page, stated={**page.stated, **fields})
+
+
+_WORD = _lazy("office.word:parse_office", "data", "kind", "settings")
+_SLIDES = _lazy("office.slides:parse_slides", "data", "kind", "settings")
+_SHEETS = _lazy("office.sheets:parse_sheets", "data", "kind")
+PARSERS: dict[Format, Callable[[_File], Parsed]] = {
+    "text": _lazy("text.plain:parse_text", "data"),
+    "code": _lazy("text.code:parse_code", "data", "suffix"),
+    "Markdown": _lazy("text.markdown:parse_markdown", "data"),
+    "reStructuredText": _lazy("text.rst:parse_rst", "data"),
+    "HTML": _html,
+    "JSON": _lazy("text.records:parse_json", "text", "settings"),
+    # YAML is kept as it was written, with its comments, and with no alias expanded.
+    "YAML": _lazy("text.records:parse_source", "text", language="yaml"),
+    "notebook": _lazy("text.notebook:parse_notebook", "text"),
+    "XML": _lazy("text.xml:parse_xml", "text", "settings"),
+    "CSV": _lazy("text.delimited:parse_delimited", "text"),
+    "EML": _lazy("mail:parse_eml", "data", "settings", "read_attachment"),
+    "MSG": _lazy("mail:parse_msg", "data", "settings", "read_attachment"),
+    "PDF": _lazy("pdf.parser:parse_pdf", "data", "settings"),
+    "image": _lazy("ocr.image:parse_image", "data", "settings"),
+    "RTF": _WORD, "DOC": _WORD, "DOCX": _WORD, "ODT": _WORD, "EPUB": _WORD,
+    "PPT": _SLIDES, "PPTX": _SLIDES, "ODP": _SLIDES,
+    "XLS": _SHEETS, "XLSX": _SHEETS, "ODS": _SHEETS,
+}  # fmt: skip
 
 
 def skip_if_blank(data: bytes) -> None:
@@ -25,7 +81,10 @@ def skip_if_blank(data: bytes) -> None:
 def read(
     data: bytes, suffix: str, settings: ParsingSettings, parser: Parser = "auto", depth: int = 0
 ) -> Parsed:
-    """`depth` counts the messages that the file is attached within."""
+    """Parses a file with the parser of its format, and turns whatever that raises into a DocumentError.
+
+    `depth` is 0 for a file, 1 for its attachment, and so on.
+    """
     check_depth(depth, settings)
     skip_if_blank(data)
     data, suffix = unpadded(data), suffix.lower()
@@ -72,67 +131,5 @@ def _parse(
 
         if kind in FORMATS:
             return parse_unstructured(data, kind, settings)
-    match kind:
-        case "text":
-            return parse_text(data)
-        case "code":
-            return parse_code(data, suffix)
-        case "YAML":  # As it was written, with its comments, and with no alias expanded.
-            from ragline.pipeline.parse.text.records import parse_source
-
-            return parse_source(read_text(data), "yaml")
-        case "Markdown":
-            from ragline.pipeline.parse.text.markdown import parse_markdown
-
-            return parse_markdown(data)
-        case "reStructuredText":
-            from ragline.pipeline.parse.text.rst import parse_rst
-
-            return parse_rst(data)
-        case "HTML":
-            from ragline.pipeline.parse.html.parser import parse_html
-
-            fields, body = read_body(data)
-            page = parse_html(body, settings)
-            return replace(page, stated={**page.stated, **fields})
-        case "JSON":
-            from ragline.pipeline.parse.text.records import parse_json
-
-            return parse_json(read_text(data), settings)
-        case "notebook":
-            from ragline.pipeline.parse.text.notebook import parse_notebook
-
-            return parse_notebook(read_text(data))
-        case "XML":
-            from ragline.pipeline.parse.text.xml import parse_xml
-
-            return parse_xml(read_text(data), settings)
-        case "CSV":
-            from ragline.pipeline.parse.text.delimited import parse_delimited
-
-            return parse_delimited(read_text(data))
-        case "EML" | "MSG":
-            from ragline.pipeline.parse.mail import parse_eml, parse_msg
-
-            attached = partial(read, settings=settings, parser=parser, depth=depth + 1)
-            return (parse_eml if kind == "EML" else parse_msg)(data, settings, attached)
-        case "PDF":
-            from ragline.pipeline.parse.pdf.parser import parse_pdf
-
-            return parse_pdf(data, settings)
-        case "image":
-            from ragline.pipeline.parse.ocr.image import parse_image
-
-            return parse_image(data, settings)
-        case "PPT" | "PPTX" | "ODP":
-            from ragline.pipeline.parse.office.slides import parse_slides
-
-            return parse_slides(data, kind, settings)
-        case "XLS" | "XLSX" | "ODS":
-            from ragline.pipeline.parse.office.sheets import parse_sheets
-
-            return parse_sheets(data, kind)
-        case _:
-            from ragline.pipeline.parse.office.word import parse_office
-
-            return parse_office(data, kind, settings)
+    read_attachment = partial(read, settings=settings, parser=parser, depth=depth + 1)
+    return PARSERS[kind](_File(data, kind, suffix, settings, read_attachment))

@@ -1,4 +1,8 @@
-"""Lists and reads the documents of a source."""
+"""Lists and reads the documents of a source.
+
+Each built-in kind of source is a SourceReader, named in registry.py. A user's plugin is a Connector
+(connector.py), a smaller interface that an adapter turns into a SourceReader.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,22 +13,27 @@ from ragline.schemas.config import SourceSettings
 
 
 class Entry(NamedTuple):
+    """One listed file."""
+
     size: int
-    listing_key: str | None  # Changes when the bytes do. None: not to be trusted, so the file is hashed.
+    listing_key: str | None  # Changes when the bytes do. If None, the file is read and hashed at every sync.
 
 
 @dataclass
 class Listing:
+    """What a source holds now, by path."""
+
     files: dict[str, Entry] = field(default_factory=dict)
     sidecars: dict[str, Entry] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)  # Path and reason.
-    unlisted: dict[str, str] = field(default_factory=dict)  # Path ("" for all) and cause. Nothing there goes.
+    skipped: dict[str, str] = field(default_factory=dict)  # The reason for each path that is left out.
+    # The cause for each path that could not be listed; "" is the whole source. Nothing under it is deleted.
+    unlisted: dict[str, str] = field(default_factory=dict)
     kept: set[str] = field(default_factory=set)  # Other paths that an unlisted file may be indexed under.
-    folders: list[str] = field(default_factory=list)  # Where a folder can be there with nothing in it.
+    folders: list[str] = field(default_factory=list)  # Only of sources in which a folder can be empty.
     private: list[str] = field(default_factory=list)  # The files that only their owner can read.
-    missing: bool = False
-    partial: bool = False  # Only the files that were asked for, and their sidecars, are sure to be in it.
-    certain: bool = False  # What is not in it was removed on purpose, so there is nothing to brake.
+    missing: bool = False  # The source's own folder, prefix or pages do not exist.
+    partial: bool = False  # Only the files that were asked for, and their sidecars, are sure to be listed.
+    certain: bool = False  # A file that is not listed was removed on purpose, so the brake does not apply.
 
     @property
     def excluded(self) -> list[str]:
@@ -32,7 +41,7 @@ class Listing:
         return [path for path, reason in self.skipped.items() if reason == "excluded"]
 
     def add(self, settings: SourceSettings, path: str, entry: Entry) -> None:
-        """Enters one file of a flat listing, as the rules say."""
+        """Adds a file as a document, a sidecar or a skipped path, according to the source's rules."""
         if left_out := why_left_out(settings, path):
             place, reason = left_out
             self.skipped[place] = reason
@@ -40,17 +49,25 @@ class Listing:
             (self.sidecars if is_sidecar(path) else self.files)[path] = entry
 
 
-class Connector(Protocol):
-    """The place behind a source. One object serves a process, from several threads."""
+class SourceReader(Protocol):
+    """Reads one source. A process has one object for each source, which several threads share."""
 
     def list(self, paths: Collection[str] = ()) -> Listing:
-        """With `paths`, it may list only as much as they need. A failure goes into `unlisted`."""
-
-    def has(self, path: str) -> bool:
-        """Whether a sidecar that the listing lacked has appeared since."""
-
-    def listing_key_of(self, path: str, data: bytes) -> str:
-        """The stamp that goes with bytes just read. Empty where a stamp never comes back after a change."""
+        """Lists the source, or with `paths` at least those. It reports a failure in `unlisted`."""
 
     def read(self, path: str, limit: int) -> bytes:
-        """At most `limit` bytes. Raises OSError, with no secret in its text."""
+        """Returns at most `limit` bytes of a file. Raises OSError, with no secret in its text."""
+
+    def has(self, path: str) -> bool:
+        """Whether a sidecar that was not in the listing has appeared since."""
+        return False
+
+    def listing_key_of(self, path: str, data: bytes) -> str:
+        """Returns the listing key of bytes just read, to show whether the file changed after it was listed.
+
+        It may be empty if a file never gets an earlier key back, even when an edit is reverted.
+        """
+        return ""
+
+
+Connector = SourceReader

@@ -9,19 +9,19 @@ from typing import Any
 
 from fsspec.core import url_to_fs
 
-from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources import Entry, Listing, SourceReader
 from ragline.pipeline.sources.remote import as_os_error, login
 from ragline.pipeline.sources.rules import is_sidecar, skip_reason
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.urls import public_url
 
 
-class Bucket:
+class Bucket(SourceReader):
     def __init__(self, settings: SourceSettings) -> None:
         self._settings = settings
 
     def list(self, paths: Collection[str] = ()) -> Listing:
-        """Folder by folder, because fsspec's own walk passes over a folder that it cannot list."""
+        """Lists folder by folder, because fsspec's own walk silently omits a folder that it cannot list."""
         listing, folders = Listing(partial=bool(paths)), [""]
         wanted = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
         while folders:
@@ -41,7 +41,7 @@ class Bucket:
                 if link and not is_sidecar(path):
                     listing.skipped[path] = "not a regular file"
                 elif item["type"] != "directory":
-                    listing.add(self._settings, path, Entry(item.get("size") or 0, _tag(item)))
+                    listing.add(self._settings, path, Entry(item.get("size") or 0, _etag(item)))
                 elif reason := skip_reason(self._settings, path, folder=True):
                     listing.skipped[path] = reason
                 elif not path.rpartition("/")[2]:
@@ -53,7 +53,7 @@ class Bucket:
     def has(self, path: str) -> bool:
         try:
             with as_os_error(self._settings):
-                files, root = self._place
+                files, root = self._file_system
                 try:
                     files.info(key := f"{root}/{path}")
                 except PermissionError:
@@ -68,30 +68,31 @@ class Bucket:
 
     def listing_key_of(self, path: str, data: bytes) -> str:
         with suppress(OSError), as_os_error(self._settings):
-            files, root = self._place
-            return _tag(files.info(f"{root}/{path}")) or ""
+            files, root = self._file_system
+            return _etag(files.info(f"{root}/{path}")) or ""
         return "unknown"
 
     def read(self, path: str, limit: int) -> bytes:
         with as_os_error(self._settings):
-            files, root = self._place
+            files, root = self._file_system
             with files.open(f"{root}/{path}", "rb", cache_type="none") as stream:
                 return bytes(stream.read(limit))
 
     def _items(self, folder: str) -> Collection[tuple[str, dict[str, Any]]]:
         with as_os_error(self._settings):
-            files, root = self._place
+            files, root = self._file_system
             place = f"{root}/{folder}" if folder else root
             found = files.ls(place or "/", detail=True)
         if not folder and [(item["name"], item["type"]) for item in found] == [(root, "file")]:
             raise OSError("it is a file; name the folder that holds it")
-        # Consoles make a folder as an empty object with the folder's own name.
-        inside = [it for it in found if it["name"].startswith(f"{place}/")]
-        inside = [it for it in inside if it["name"] != f"{place}/" or it["type"] == "directory"]
+        # Web consoles create a folder as an empty object with the folder's own name, which is no document.
+        inside = [item for item in found if item["name"].startswith(f"{place}/")]
+        inside = [item for item in inside if item["name"] != f"{place}/" or item["type"] == "directory"]
         return [(item["name"].removeprefix(f"{root}/"), item) for item in inside]
 
     @cached_property
-    def _place(self) -> tuple[Any, str]:
+    def _file_system(self) -> tuple[Any, str]:
+        """The fsspec file system, and the source's path in it."""
         url, options = self._settings.url, dict[str, Any](self._settings.options)
         options |= {"use_listings_cache": False, "skip_instance_cache": True}
         if url.startswith(("s3://", "s3a://")):
@@ -106,7 +107,7 @@ class Bucket:
         return files, root.rstrip("/")
 
 
-def _tag(item: dict[str, Any]) -> str | None:
+def _etag(item: dict[str, Any]) -> str | None:
     return str(item.get("ETag") or item.get("etag") or "") or None
 
 

@@ -6,15 +6,18 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
-from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources import Entry, Listing, SourceReader
 from ragline.pipeline.sources.rules import is_sidecar, misnamed_sidecar_of, skip_reason
 from ragline.schemas.config import SourceSettings
 
-# A file can change again within one tick of its clock, and some file systems tick every two seconds.
+# The times of a file that changed this recently are not trusted: it can change again within one tick of the
+# file system's clock, and some tick every two seconds.
 _SETTLED_NS = 2_000_000_000
 
 
-class Folder:
+class Folder(SourceReader):
+    """`own` has Ragline's config and state, which are never listed."""
+
     def __init__(self, settings: SourceSettings, own: Sequence[Path]) -> None:
         self._settings = settings
         self._root = settings.url
@@ -46,9 +49,6 @@ class Folder:
     def has(self, path: str) -> bool:
         return os.path.lexists(os.path.join(self._root, path))
 
-    def listing_key_of(self, path: str, data: bytes) -> str:
-        return ""
-
     def read(self, path: str, limit: int) -> bytes:
         file = os.path.join(self._root, path)
         if not is_sidecar(path) and os.path.realpath(file) != file:
@@ -57,7 +57,7 @@ class Folder:
             return stream.read(min(limit, os.fstat(stream.fileno()).st_size + 2**16))
 
     def _visit(self, listing: Listing, item: os.DirEntry[str], path: str, now: int) -> bool:
-        """Enters one item in the listing, and says whether it is a folder to go into."""
+        """Adds one item to the listing. Returns whether it is a folder to go into."""
         shown = path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
         sidecar = is_sidecar(path) and not item.name.startswith(".")
         try:
@@ -72,7 +72,7 @@ class Folder:
                 return True
             status = item.stat(follow_symlinks=sidecar)
         except OSError as error:
-            if sidecar:  # Reading it will fail too, and hide its document.
+            if sidecar:  # Listed all the same: reading it will fail too, which hides its document.
                 listing.sidecars[path] = Entry(0, None)
             elif not isinstance(error, FileNotFoundError):
                 listing.unlisted[path] = error.strerror or str(error)

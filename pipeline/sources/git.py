@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from ragline.pipeline.sources import Entry, Listing
-from ragline.pipeline.sources.remote import as_os_error, locked, login
+from pydantic import Field
+
+from ragline.pipeline.sources import Entry, Listing, SourceReader
+from ragline.pipeline.sources.remote import Options, as_os_error, checked_options, locked, login
 from ragline.pipeline.sources.rules import is_sidecar
 from ragline.schemas.base import digest
 from ragline.schemas.config import SourceSettings
@@ -21,6 +23,7 @@ from ragline.schemas.urls import public_url
 
 _REF = "refs/heads/indexed"
 _NOT_FILES = {"120000": "link", "160000": "submodule"}
+# A git credential helper that answers from the environment, where no other user can see the password.
 _HELPER = r"""!f() { printf 'username=%s\npassword=%s\n' "$SOURCE_USER" "$SOURCE_PASSWORD"; }; f"""
 _ENVIRONMENT = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -32,7 +35,7 @@ _ENVIRONMENT = {
     "GIT_NO_LAZY_FETCH": "1",  # A lazy fetch would run commands from the source repository's own config.
 }
 # git refuses to read another user's local repository, and passes no `-c` on to the process that reads it.
-# That process, upload-pack, is made to be safe in a repository that it does not trust.
+# That process, upload-pack, is designed to be safe in an untrusted repository, so it may read any.
 _ANY_OWNER = "--upload-pack=git -c 'safe.directory=*' upload-pack"
 # A git hook that runs Ragline has these set for its own repository.
 _NOT_INHERITED = ("GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
@@ -44,7 +47,11 @@ class _Blob(NamedTuple):
     size: int
 
 
-class Repository:
+class GitOptions(Options):
+    timeout_seconds: float = Field(600, gt=0)
+
+
+class Repository(SourceReader):
     def __init__(self, settings: SourceSettings, cache: Path) -> None:
         self._settings = settings
         self._url = public_url(settings.url).removeprefix("git+")
@@ -63,7 +70,7 @@ class Repository:
         for path, blob in tree.items():
             if (shown := os.fsencode(path).decode(errors="backslashreplace")) != path:
                 listing.unlisted[shown] = "its name is not UTF-8; rename it"
-            elif blob.mode in _NOT_FILES and not is_sidecar(path):  # Such a sidecar hides its document.
+            elif blob.mode in _NOT_FILES and not is_sidecar(path):  # A linked sidecar hides its document.
                 listing.skipped[path] = _NOT_FILES[blob.mode]
             else:
                 listing.add(self._settings, path, Entry(blob.size, blob.id))
@@ -89,7 +96,7 @@ class Repository:
             return self._git(self._copy, "cat-file", "blob", blob.id, limit=limit)
 
     def _find(self, path: str) -> _Blob | None:
-        """In the newest commit that any process has fetched."""
+        """Looks a path up in the newest commit that any process has fetched. Fetches if there is no copy."""
         with suppress(OSError):
             return self._tree(path).get(path)
         with as_os_error(self._settings), locked(self._copy.parent):
@@ -108,7 +115,7 @@ class Repository:
         return tree
 
     def _fetch(self) -> None:
-        """A copy that is damaged, or that a killed git left locked, is replaced by a new one."""
+        """Updates the local copy. One that is damaged, or that a killed git left locked, is replaced."""
         branch = f"refs/heads/{self._settings.branch}" if self._settings.branch else "HEAD"
         remote = (_ANY_OWNER, "--", self._url) if self._url.startswith("file:") else ("--", self._url)
         fetch = ("fetch", "-q", "--depth=1", "--no-tags", *remote, f"+{branch}:{_REF}")
@@ -127,7 +134,7 @@ class Repository:
         new.rename(self._copy)
 
     def _account(self) -> tuple[str, str] | None:
-        """The source's user and password. If it has only a user, git's credential helpers are asked."""
+        """Returns the user and password. If the source has only a user, asks git's credential helpers."""
         account = login(self._settings)
         if not account or account[1] or not self._url.startswith("http"):
             return account
@@ -152,20 +159,21 @@ class Repository:
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
         config = ["gc.autoDetach=false", "maintenance.autoDetach=false"]
         if account:
-            # The user's own helpers would store it. Ours answers this host alone, whatever it redirects to.
+            # The user's own credential helpers would store the password, so they are turned off.
+            # Ours gives it to this host alone, wherever the host redirects.
             url = urlsplit(self._url)
             config += ["credential.helper=", f"credential.{url.scheme}://{url.netloc}.helper={_HELPER}"]
             environment |= {"SOURCE_USER": account[0], "SOURCE_PASSWORD": account[1]}
-        seconds = float(str(self._settings.options.get("timeout_seconds", 600)))
+        seconds = checked_options(GitOptions, self._settings).timeout_seconds
         with (
             tempfile.TemporaryFile() as output,
             subprocess.Popen(
-                ["git", f"--git-dir={copy}", *(it for pair in config for it in ("-c", pair)), *arguments],
+                ["git", f"--git-dir={copy}", *(word for pair in config for word in ("-c", pair)), *arguments],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.PIPE,
                 env=environment | _ENVIRONMENT,
-                start_new_session=True,  # With no terminal, ssh cannot ask either.
+                start_new_session=True,  # With no terminal, ssh cannot prompt for a password.
             ) as git,
         ):
             try:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection
 from functools import lru_cache
+from posixpath import splitext
 
 from ragline.schemas.access import Labels
 from ragline.schemas.config import Rule, SourceSettings
@@ -32,12 +33,17 @@ def is_sidecar(path: str) -> bool:
     return path[-len(SIDECAR_SUFFIX) :].lower() == SIDECAR_SUFFIX
 
 
+def sidecar_keys(path: str) -> tuple[str, str]:
+    """Returns the folded names that a file's sidecar may extend: its path, with and without the extension."""
+    return fold(path), fold(splitext(path)[0])
+
+
 def misnamed_sidecar_of(path: str) -> str | None:
-    """The file that this one may be meant as a sidecar of, although its name is wrong for that."""
+    """Returns the file that a name such as `a.md.metadata.json` was probably meant as the sidecar of."""
     if not path.lower().endswith(_MISNAMED_ENDS):
         return None
     folder, slash, name = path.rpartition("/")
-    if is_sidecar(name):  # A hidden one is not read.
+    if is_sidecar(name):  # The name is right, but a hidden sidecar is never read.
         return folder + slash + name[1 : -len(SIDECAR_SUFFIX)] if name.startswith(".") else None
     return (
         folder + slash + found[found.lastindex or 0] if (found := _MISNAMED_SIDECAR.fullmatch(name)) else None
@@ -45,7 +51,7 @@ def misnamed_sidecar_of(path: str) -> str | None:
 
 
 def places_of(path: str) -> list[str]:
-    """The path, each folder above it, and "" for the whole source."""
+    """Returns the path, each folder above it, and "" for the whole source."""
     places = [path]
     while path:
         places.append(path := path.rpartition("/")[0])
@@ -54,11 +60,11 @@ def places_of(path: str) -> list[str]:
 
 def is_under(path: str, places: Collection[str]) -> bool:
     """Whether the path is one of these places or lies in one. "" is the whole source."""
-    return bool(places) and any(it in places for it in places_of(path))
+    return bool(places) and any(place in places for place in places_of(path))
 
 
 def skip_reason(settings: SourceSettings, path: str, folder: bool = False) -> str | None:
-    """Why a file or folder is left out, given that the folders above it are not."""
+    """Returns why a file or folder is left out, if it is. The folders above it are not checked."""
     never = _NEVER.fullmatch(path.rpartition("/")[2])
     if never and never.lastgroup and not (folder and never.lastgroup == "key_file"):
         return never.lastgroup.replace("_", " ")
@@ -72,7 +78,7 @@ def skip_reason(settings: SourceSettings, path: str, folder: bool = False) -> st
 
 
 def why_left_out(settings: SourceSettings, path: str) -> tuple[str, str] | None:
-    """The file or the folder above it that is left out, and the reason."""
+    """If a file is left out, returns its path or that of the excluded folder above it, and the reason."""
     parts = path.split("/")
     for depth in range(1, len(parts)):
         if reason := skip_reason(settings, place := "/".join(parts[:depth]), folder=True):
@@ -82,6 +88,7 @@ def why_left_out(settings: SourceSettings, path: str) -> tuple[str, str] | None:
 
 
 def labels_for(settings: SourceSettings, path: str) -> Labels:
+    """Returns the tenant, acl and tags that the config gives a path. A later rule wins."""
     tenant, acl, metadata = settings.tenant, settings.acl, settings.metadata
     for rule in settings.rules:
         if matcher((rule.glob,))(path):
@@ -96,7 +103,7 @@ def access_rules(settings: SourceSettings) -> list[Rule]:
 
 
 def deciding_rule(settings: SourceSettings, path: str, field: str) -> Rule | None:
-    """The last rule that sets this field for the path."""
+    """Returns the last rule that matches the path and sets this field."""
     setting = (rule for rule in reversed(settings.rules) if getattr(rule, field) is not None)
     return next((rule for rule in setting if matcher((rule.glob,))(path)), None)
 
@@ -107,7 +114,7 @@ def parser_for(settings: SourceSettings, path: str) -> Parser:
 
 
 def fold(path: str) -> str:
-    """Names that people take for the same: `HR` and `hr`, or a name typed on macOS and on Windows."""
+    """Normalises case and Unicode form, so that `HR` equals `hr`, and macOS's spelling equals Windows's."""
     return unicodedata.normalize("NFC", path).lower()
 
 
@@ -118,12 +125,12 @@ def matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import PathSpec
 
     spec = PathSpec.from_lines("gitignore", map(fold, globs))
-    # Its patterns stop at a line break, which a file's name may hold.
+    # pathspec's patterns stop at a line break, which a file's name may hold.
     return lambda path: spec.match_file(fold(path).replace("\n", " "))
 
 
 def tenants_of(source: SourceSettings, paths: Collection[str] = ()) -> set[str]:
-    """Of the paths, or of the whole source."""
+    """Returns the tenants of these paths, or with no paths all that the source's rules name."""
     if paths:
         return {labels_for(source, path).tenant for path in paths}
     return {source.tenant, *(rule.tenant for rule in source.rules if rule.tenant)}

@@ -1,4 +1,4 @@
-"""The rows of a SQL query. A row's list and metadata stand in as its sidecar.
+"""The rows of a SQL query. A row's acl and metadata are read as its sidecar.
 
 A listing runs the query once, into a snapshot that every process then reads from.
 """
@@ -14,7 +14,7 @@ from urllib.parse import quote
 from pydantic import TypeAdapter
 from sqlalchemy import NullPool, RowMapping, create_engine, make_url
 
-from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources import Entry, Listing, SourceReader
 from ragline.pipeline.sources.remote import as_os_error, content_key, locked
 from ragline.pipeline.sources.rules import SIDECAR_SUFFIX
 from ragline.schemas.access import Acl
@@ -27,9 +27,9 @@ _READ_ONLY = {"sqlite": "PRAGMA query_only = ON"} | dict.fromkeys(
 _ACL: TypeAdapter[tuple[str, ...]] = TypeAdapter(Acl)
 
 
-class Rows:
-    def __init__(self, settings: SourceSettings, cache: Path, home: Path) -> None:
-        self._settings, self._home = settings, home
+class Rows(SourceReader):
+    def __init__(self, settings: SourceSettings, cache: Path, config_folder: Path) -> None:
+        self._settings, self._config_folder = settings, config_folder
         self._snapshot = cache / f"{digest(settings.public())}.db"
 
     def list(self, paths: Collection[str] = ()) -> Listing:
@@ -38,9 +38,6 @@ class Rows:
                 return self._take_snapshot()
         except OSError as error:
             return Listing(unlisted={"": str(error)})
-
-    def has(self, path: str) -> bool:
-        return False  # Every row has a sidecar, or none does.
 
     def listing_key_of(self, path: str, data: bytes) -> str:
         return content_key(data)
@@ -94,7 +91,7 @@ class Rows:
         if url.drivername in ("postgres", "postgresql"):
             url = url.set(drivername="postgresql+psycopg")
         if (backend := url.get_backend_name()) == "sqlite":
-            if not (file := self._home / (url.database or "")).is_file():  # Connecting would make it.
+            if not (file := self._config_folder / (url.database or "")).is_file():  # Connecting creates it.
                 raise OSError(f"{file} does not exist")
             url = url.set(database=str(file))
         elif url.drivername == "postgresql+psycopg" and "connect_timeout" not in url.query:
@@ -121,7 +118,7 @@ def _text(settings: SourceSettings, row: RowMapping) -> bytes:
         return bytes(value)
     text = "" if value is None else str(value)
     title = row[settings.title_column] if settings.title_column else None
-    # Front matter of its own must stay first: it may hold an acl.
+    # The title goes in front matter, unless the text has its own, which may hold an acl and must stay first.
     if title and text.strip() and not text.lstrip("\ufeff").lstrip().startswith(("---", "+++")):
         text = f"---\ntitle: {json.dumps(str(title))}\n---\n{text}"
     return text.encode()
@@ -144,7 +141,7 @@ def _sidecar(settings: SourceSettings, row: RowMapping) -> bytes:
 
 
 def _acl(value: object) -> object:
-    """An array, a JSON array or one principal. Returns None for anything else."""
+    """Returns the value if it is an array, a JSON array or one principal, and None for anything else."""
     try:
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             value = json.loads(value)

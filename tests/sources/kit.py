@@ -16,7 +16,7 @@ def configure(home, url, text=""):
     home.config.write_text(f'[sources.docs]\nurl = "{url}"\nsecret = "{SECRET}"\n{text}\n')
 
 
-def check_life_cycle(home, kind, put, remove):
+def check_life_cycle(home, kind, put, remove, start=b"The antelope"):
     """`put(name, text)` and `remove(name)` change the document NAME.md."""
     put("a", "The aardvark digs at night.")
     put("b", "The badger sleeps by day.")
@@ -32,7 +32,7 @@ def check_life_cycle(home, kind, put, remove):
     with home.open() as kb:  # A process that has listed nothing, and finds no copy.
         shutil.rmtree(home.root / ".ragline" / "sources", ignore_errors=True)
         connector = kb.connector(known_sources(kb)["docs"])
-        assert connector.read("a.md", 12) == b"The antelope"
+        assert connector.read("a.md", 12) == start
         assert not connector.has("a.md.meta.json")
         assert "c.md" in connector.list(["c.md"]).files
 

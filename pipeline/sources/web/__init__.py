@@ -1,1 +1,1 @@
-"""The connector for web pages."""
+"""Reads web pages. site.py is the SourceReader."""

@@ -8,7 +8,7 @@ import webencodings
 
 from ragline.pipeline.parse.formats import format_of
 
-# The type of each format that its first bytes do not give away. A PDF or an Office file needs none.
+# The extension for each Content-Type. PDF and Office files need none, since their first bytes identify them.
 SUFFIXES = {
     "text/html": ".html",
     "application/xhtml+xml": ".html",
@@ -40,10 +40,10 @@ def is_binary(body: bytes) -> bool:
 
 
 def corrected_suffix(suffix: str, guessed: bool, content_type: str, body: bytes) -> str | None:
-    """The extension that the page needs, if `suffix` would have it skipped or misread.
+    """Returns the extension that the page needs, if `suffix` would have it skipped or misread.
 
-    `guessed` says that the address did not end in `suffix`. One that did is mostly trusted over the
-    header, because servers send text/plain or text/html for any file whose type they do not know.
+    `guessed` means that the address did not end in `suffix`. If it did, that is mostly trusted over
+    the header, because servers send text/plain or text/html for any file whose type they do not know.
     """
     declared = SUFFIXES.get(content_type.partition(";")[0].strip().lower())
     if declared in (None, suffix):
@@ -60,7 +60,7 @@ def corrected_suffix(suffix: str, guessed: bool, content_type: str, body: bytes)
 
 
 def as_utf8(content_type: str, body: bytes) -> bytes:
-    """Text in the charset that the header names, as UTF-8. Anything else is returned as it is."""
+    """Converts text from the charset that the header names to UTF-8. Anything else is returned as it is."""
     header = Message()
     header["content-type"] = content_type
     encoding = webencodings.lookup(header.get_content_charset(""))

@@ -11,8 +11,9 @@ from typing import NamedTuple, TypeVar
 
 import httpx
 from protego import Protego
+from pydantic import Field, JsonValue
 
-from ragline.pipeline.sources.remote import login
+from ragline.pipeline.sources.remote import Options, checked_options, login
 from ragline.pipeline.sources.web.redirects import is_login
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.urls import public_url
@@ -27,6 +28,11 @@ _MAX_RETRY_AFTER = 120
 _MAX_REFUSALS = 3  # When a host has refused this many pages in a row, its other pages are not asked for.
 
 _Result = TypeVar("_Result")
+
+
+class WebOptions(Options):
+    headers: dict[str, JsonValue] = Field(default_factory=dict)
+    timeout_seconds: float = Field(60, gt=0)
 
 
 class Reply(NamedTuple):
@@ -48,12 +54,12 @@ class Fetcher:
         self.home = httpx.URL(public_url(settings.url))
         self._hosts = {self.home.netloc, *(httpx.URL(f"https://{host}").netloc for host in settings.hosts)}
         self._login = login(settings)
-        headers = settings.options.get("headers")
-        self._headers = {k: str(v) for k, v in headers.items()} if isinstance(headers, dict) else {}
-        self._seconds = float(str(settings.options.get("timeout_seconds", 60)))
+        options = checked_options(WebOptions, settings)
+        self._headers = {name: str(value) for name, value in options.headers.items()}
+        self._seconds = options.timeout_seconds
         self._client = httpx.Client(headers={"user-agent": _AGENT}, timeout=self._seconds)
-        self._robots: dict[httpx.URL, Protego | str] = {}  # Its rules, or why they are unknown.
-        self._turn = threading.Lock()
+        self._robots: dict[httpx.URL, Protego | str] = {}  # The rules, or why they cannot be read.
+        self._turn = threading.Lock()  # Held during a Crawl-delay, so that requests are spaced out.
         self._retrying = threading.Lock()
         self._refusals: Counter[bytes] = Counter()
 
@@ -85,7 +91,7 @@ class Fetcher:
         raise OSError("too many redirects")
 
     def _request_with_retries(self, url: httpx.URL, limit: int, headers: dict[str, str]) -> Reply:
-        """While one thread waits and retries, no other sends a request, so each page gets its turn."""
+        """Retries a request that the server asks to delay. Meanwhile, no other thread sends a request."""
         with self._retrying:
             self._check_refusals(url)
         reply = self._request(url, limit, headers)
@@ -135,12 +141,12 @@ class Fetcher:
             time.sleep(min(rules.crawl_delay(_AGENT) or 0, _MAX_DELAY))
 
     def _read_robots(self, file: httpx.URL) -> Protego | str:
-        """As RFC 9309 has it, a missing file allows everything and a failing server nothing."""
+        """Returns rules or an error. By RFC 9309, a missing file allows all and a failing server nothing."""
         try:
             for _ in range(_MAX_REDIRECTS):
                 reply = self._request_with_retries(file, _MAX_ROBOTS, {})
                 target = _redirect_target(reply)
-                # The RFC follows it to any host. Outside `hosts`, only a text file is asked for.
+                # The RFC follows a redirect to any host. Outside `hosts`, we ask only for a text file.
                 if not target or not (self.allows(target) or target.path.endswith(".txt")):
                     break
                 file = target

@@ -36,7 +36,7 @@ _TIME_OR_ID = re.compile(r"\d\d:\d\d:\d\d\S*|\b[\da-f-]{12,}\b", re.IGNORECASE)
 
 
 class LoginSigns(NamedTuple):
-    """A page that may be a login page in the place of the page that was asked for."""
+    """Evidence that a server sent a login page instead of the page that was asked for."""
 
     fingerprint: str  # Equal for pages that show the same text and send the browser to the same place.
     strong: bool  # Whether the page is short and plainly about logging in.
@@ -94,7 +94,7 @@ def is_catch_all(redirected: int, pages: int, temporary: bool) -> bool:
 
 
 def read_content(body: bytes) -> tuple[str, bool]:
-    """A page's text without its navigation, and whether that part of the page has a password field."""
+    """Returns a page's text without its navigation, and whether that part has a password field."""
     return ("", False) if (root := _parse(body)) is None else _content(root)
 
 

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from httpx import URL
 
-from ragline.pipeline.sources import Entry, Listing
+from ragline.pipeline.sources import Entry, Listing, SourceReader
 from ragline.pipeline.sources.remote import as_os_error, content_key
 from ragline.pipeline.sources.rules import (
     SIDECAR_SUFFIX,
@@ -22,6 +22,7 @@ from ragline.pipeline.sources.rules import (
     fold,
     is_sidecar,
     matcher,
+    sidecar_keys,
     why_left_out,
 )
 from ragline.pipeline.sources.web.content_type import SUFFIXES, as_utf8, corrected_suffix
@@ -43,13 +44,14 @@ _VALIDATORS = {"etag": "if-none-match", "last-modified": "if-modified-since"}
 
 
 class _Name(NamedTuple):
-    """What a page is called, going by its address alone."""
+    """The path that a page gets from its address alone."""
 
     path: str
     stem: str  # If the page's Content-Type needs another extension, it is added to this.
     guessed: bool  # Whether the address lacks the extension of `path`.
 
     def corrected_paths(self) -> set[str]:
+        """Returns every path that a Content-Type could give the page."""
         return {self.stem + suffix for suffix in SUFFIXES.values()}
 
 
@@ -66,7 +68,7 @@ class _Page(NamedTuple):
     login: LoginSigns | None
 
 
-class Site:
+class Site(SourceReader):
     def __init__(self, settings: SourceSettings, cache: Path, limit: int) -> None:
         self._settings, self._cache, self._limit = settings, cache, limit
         self._urls: dict[str, URL] = {}
@@ -76,18 +78,18 @@ class Site:
     def list(self, paths: Collection[str] = ()) -> Listing:
         listing = Listing(partial=bool(paths))
         names, stems = self._find_pages(listing), {splitext(path)[0] for path in paths}
-        # A page's sidecar may be listed too, under a name that is only like its own.
+        # Every JSON page is fetched too, since it may be the sidecar of a wanted page under a similar name.
         wanted = [
             url
             for url, name in names.items()
             if not paths or name.path in paths or name.stem in stems or name.path.lower().endswith(".json")
         ]
-        pages = dict(zip(wanted, in_parallel(self._look, wanted), strict=True))
+        pages = dict(zip(wanted, in_parallel(self._examine, wanted), strict=True))
         if paths and any(
             isinstance(page, _Page) and (page.redirect or page.login) for page in pages.values()
         ):
             return self.list()  # Only the other pages show whether they all lead to the same login.
-        self._enter(listing, names, pages | _login_failures(pages) | _catch_all_failures(pages))
+        self._add_pages(listing, names, pages | _login_failures(pages) | _catch_all_failures(pages))
         if any(map(is_sidecar, listing.unlisted)):
             return Listing(unlisted=listing.unlisted | {"": "a sidecar cannot be read"})
         if not (paths or listing.unlisted):
@@ -95,9 +97,6 @@ class Site:
             if not listing.files and "not found" in listing.skipped.values():
                 listing.missing = True
         return listing
-
-    def has(self, path: str) -> bool:
-        return False
 
     def listing_key_of(self, path: str, data: bytes) -> str:
         return content_key(data)
@@ -123,6 +122,7 @@ class Site:
         return self._urls.get(path) or self._urls_by_stem.get(splitext(path)[0])
 
     def _find_pages(self, listing: Listing) -> dict[URL, _Name]:
+        """Returns the addresses to fetch. Failures and excluded pages go into the listing."""
         try:
             with as_os_error(self._settings):
                 self._fetcher.reset()
@@ -145,7 +145,7 @@ class Site:
         self._urls_by_stem = self._urls_by_stem | {name.stem: url for url, name in names.items()}
         return names
 
-    def _enter(
+    def _add_pages(
         self, listing: Listing, names: Mapping[URL, _Name], pages: Mapping[URL, _Page | str | None]
     ) -> None:
         taken = {name.path for name in names.values()}
@@ -168,8 +168,8 @@ class Site:
                 listing.add(self._settings, page.path, page.entry)
         self._urls = self._urls | corrected
 
-    def _look(self, url: URL) -> _Page | str | None:
-        """The page, or why it cannot be had, or None if it is gone."""
+    def _examine(self, url: URL) -> _Page | str | None:
+        """Fetches a page. Returns the cause as a string if that fails, or None if it is gone."""
         try:
             path, reply = self._get(url)
         except OSError as error:
@@ -182,16 +182,16 @@ class Site:
         return _Page(path, entry, _Redirect(reply.url, text_key, reply.temporary), login)
 
     def _get(self, url: URL) -> tuple[str, Reply]:
-        """The page's path, and the reply with its text in UTF-8."""
+        """Returns the page's final path, and the reply with its text in UTF-8."""
         reply, content_type = self._get_or_reuse(url)
         name, body = _name_of(url, self._fetcher.home), as_utf8(content_type, reply.body)
         suffix = corrected_suffix(PurePosixPath(name.path).suffix, name.guessed, content_type, body)
         return name.stem + suffix if suffix else name.path, reply._replace(body=body)
 
     def _get_or_reuse(self, url: URL) -> tuple[Reply, str]:
-        """The reply and its Content-Type.
+        """Returns the reply and its Content-Type. The cached copy is used if the server answers 304.
 
-        A copy is one line with that type and the headers that ask whether it still holds, and then the page.
+        A copy is one line of JSON, with that type and the headers of a conditional request, then the body.
         """
         copy, content_type, conditions, body = self._cache / digest(str(url)), "", {}, b""
         with suppress(OSError, ValueError, KeyError):
@@ -215,6 +215,7 @@ class Site:
         return reply, content_type
 
     def _keep_only(self, names: set[str]) -> None:
+        """Deletes the cached copies of all other pages."""
         with suppress(OSError):
             for file in self._cache.iterdir():
                 if file.name not in names:
@@ -222,11 +223,11 @@ class Site:
 
 
 class _Gone(OSError):
-    """The server itself says so."""
+    """The server answered 404 or 410."""
 
 
 def _login_failures(pages: Mapping[URL, _Page | str | None]) -> dict[URL, str]:
-    """The pages that show one and the same login page, each at its own address."""
+    """Returns a failure for each of several pages that show the same login form at their own addresses."""
     answered = {url: page for url, page in pages.items() if isinstance(page, _Page)}
     alike: defaultdict[LoginSigns, list[URL]] = defaultdict(list)
     for url, page in answered.items():
@@ -242,7 +243,7 @@ def _login_failures(pages: Mapping[URL, _Page | str | None]) -> dict[URL, str]:
 
 
 def _catch_all_failures(pages: Mapping[URL, _Page | str | None]) -> dict[URL, str]:
-    """The pages that all lead to one address or one text, as to a login page of a kind that is not known."""
+    """Returns a failure for each of many pages that redirect to one address or text, likely a login."""
     answered = {url: page for url, page in pages.items() if isinstance(page, _Page)}
     redirects = {url: page.redirect for url, page in answered.items() if page.redirect}
     targets = Counter(redirect.target for redirect in redirects.values())
@@ -257,20 +258,17 @@ def _catch_all_failures(pages: Mapping[URL, _Page | str | None]) -> dict[URL, st
 
 
 def _lost_access(settings: SourceSettings, sidecars: Collection[str], old: str, new: str) -> str | None:
-    """What to mend, if the page's access was written for its old path and would not apply to the new one."""
+    """Returns advice if a rule or sidecar of the page's old path would not apply to its new one."""
     globs = [rule.glob for rule in access_rules(settings)]
     old_globs, new_globs = ({glob for glob in globs if matcher((glob,))(path)} for path in (old, new))
     if new_globs < old_globs:
         return f"the rule for {min(old_globs - new_globs)} would not apply; give the new path a rule"
-    had, has = (
-        any(fold(name + SIDECAR_SUFFIX) in sidecars for name in (path, splitext(path)[0]))
-        for path in (old, new)
-    )
+    had, has = (any(key + SIDECAR_SUFFIX in sidecars for key in sidecar_keys(path)) for path in (old, new))
     return f"its sidecar would not apply; rename that to {new}{SIDECAR_SUFFIX}" if had and not has else None
 
 
 def _name_of(url: URL, home: URL) -> _Name:
-    """A path ends in an extension that says how to parse it. Another host's pages lie under its name."""
+    """Derives a path that ends in an extension to parse by. Another host's pages lie under its name."""
     written = url.raw_path.decode().partition("?")[0]
     plain = unquote(written) if unquote(written).isprintable() else written
     stem = "/".join(filter(None, (plain + "index" * plain.endswith("/")).split("/")))

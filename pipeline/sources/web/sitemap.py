@@ -1,4 +1,4 @@
-"""The pages that sitemaps and their indexes name."""
+"""Reads sitemaps and sitemap indexes."""
 
 import codecs
 import gzip
@@ -29,7 +29,7 @@ class _Contents(NamedTuple):
 def expand_sitemaps(
     named: list[URL], fetcher: Fetcher, settings: SourceSettings, listing: Listing
 ) -> list[URL]:
-    """The addresses, with each sitemap's pages in its place. A failure goes into `unlisted`."""
+    """Returns the addresses, with each sitemap replaced by its pages. A failure goes into `unlisted`."""
     maybe = {url for url in named if url.path.lower().endswith(".txt") and not _SITEMAP.search(url.path)}
     waiting = [url for url in named if url in maybe or _SITEMAP.search(url.path)]
     seen = set(waiting)
@@ -87,7 +87,7 @@ def _read(url: URL, fetcher: Fetcher) -> _Contents:
 
 
 def _text_addresses(data: bytes) -> list[URL]:
-    """The addresses of a text sitemap, which has one on each line. Empty if most lines are something else."""
+    """Returns the addresses of a text sitemap, one on each line, or none if most lines are not addresses."""
     lines = [line.strip() for line in data.decode("utf-8-sig", "replace").splitlines() if line.strip()]
     addresses = list(filter(_ADDRESS.fullmatch, lines))
     return list(map(URL, addresses)) if len(addresses) > len(lines) / 2 else []
