@@ -4,7 +4,7 @@ import json
 import re
 from typing import Literal
 
-from ragline.pipeline.parse.text.decode import decode
+from ragline.pipeline.parse.decode import decode
 from ragline.schemas.errors import DocumentError
 
 _PRIVATE_KEY = re.compile(r"\s*-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY|\s*PuTTY-User-Key-File-")

@@ -1,1 +1,0 @@
-from ragline.pipeline.parse.decode import decode as decode
