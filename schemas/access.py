@@ -1,4 +1,4 @@
-"""Who may read a document."""
+"""Readers, access lists and the labels that say who may read a document."""
 
 import unicodedata
 from collections.abc import Collection
@@ -27,6 +27,8 @@ OPEN = (EVERYONE,)
 
 
 class Reader(Frozen):
+    """Who is searching: a tenant, and the names of the user and their groups."""
+
     tenant: Name = DEFAULT_TENANT
     principals: tuple[Name, ...] = ()
 
@@ -36,7 +38,7 @@ class Reader(Frozen):
 
 
 class Sidecar(Frozen):
-    """What a document says about itself, beside its text."""
+    """The access list and metadata that a document states in a sidecar, front matter or push request."""
 
     acl: Acl | None = None
     metadata: Metadata = Field(default_factory=dict)
@@ -52,14 +54,14 @@ class Labels(Frozen):
 
     @property
     def access(self) -> str:
-        """Equal for all labels with the same tenant and lists."""
+        """A hash of the tenant and both lists, without the metadata."""
         return digest(self.tenant, self.acl, self.document_acl)[:16]
 
     def is_within(self, other: "Labels") -> bool:
         """Whether `other` admits every reader whom these labels admit."""
         ours, theirs = (self.acl, self.document_acl), (other.acl, other.document_acl)
-        same_tenant = self.tenant == other.tenant
-        return not all(ours) or (same_tenant and all(any(is_subset(it, of) for it in ours) for of in theirs))
+        covered = all(any(is_subset(names, of) for names in ours) for of in theirs)
+        return not all(ours) or (self.tenant == other.tenant and covered)
 
     def admits(self, reader: Reader) -> bool:
         return reader.tenant == self.tenant and all(
@@ -77,7 +79,7 @@ class Labels(Frozen):
 
 
 class OwnList(Frozen):
-    """The list that a document states for itself. A push's or a SQL row's counts as a sidecar's."""
+    """The access list that a document states for itself. That of a push or SQL row counts as `in_sidecar`."""
 
     acl: tuple[str, ...]
     in_sidecar: bool
@@ -89,7 +91,7 @@ class Hold(Frozen):
     reason: str
     origins: tuple[str, ...] = ()  # The paths that had this access.
     rule: str | None = None  # The glob of a rule that lost its files, if that is the only cause.
-    moved: bool = False  # The document itself was moved from there, and is not a copy.
+    moved: bool = False  # The document was moved from one of `origins`, and is not a copy.
     tenant: str | None = None
     acl: tuple[str, ...] | None = None
     document_acl: tuple[str, ...] | None = None

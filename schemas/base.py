@@ -1,4 +1,4 @@
-"""What every model shares."""
+"""The base class of the models, and helpers for hashing and storing values."""
 
 import hashlib
 import json
@@ -7,12 +7,17 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Frozen(BaseModel):
-    """Immutable and strict about its keys. Validators are built on first use, to keep start-up short."""
+    """An immutable model that refuses unknown keys. Its validator is built on first use, for a fast start."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 def digest(*parts: object) -> str:
-    """A stable 128-bit name for JSON values and models."""
+    """A stable 128-bit hash of JSON values and models, in hex."""
     text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def storable(text: str) -> str:
+    """Replaces what a database would refuse in a message, which may quote any bytes of a document."""
+    return text.replace("\0", " ").encode(errors="replace").decode()

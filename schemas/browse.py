@@ -1,4 +1,4 @@
-"""What the ledger holds, as a person looks through it."""
+"""Queries and results for browsing the stored documents, as the console does."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
@@ -14,16 +14,16 @@ _Text = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
 
 
 class Share(NamedTuple):
-    """One tenant's part of the index. Its sources may have been another's before."""
+    """One tenant's part of the index. Its sources may have belonged to another tenant before."""
 
     tenant: str
     sources: list[str]
 
 
 class DocumentQuery(Frozen):
-    """An empty field does not filter, but deleted documents are listed only by their state."""
+    """Filters for the list of documents. Deleted ones are listed only if `state` asks for them."""
 
-    model_config = ConfigDict(defer_build=False)  # Built late, it makes pydantic warn of FastAPI's alias.
+    model_config = ConfigDict(defer_build=False)  # A deferred build makes pydantic warn under FastAPI.
 
     source: _Text = ""
     path: _Text = ""
@@ -34,7 +34,7 @@ class DocumentQuery(Frozen):
 @dataclass(frozen=True, slots=True)
 class DocumentPage:
     rows: list[DocumentRow]
-    chunks: dict[str, int]  # In the live generation, by document id.
+    chunks: dict[str, int]  # Each document's number of chunks in the live generation, by its id.
     total: int
     page: int
     pages: int
@@ -45,10 +45,10 @@ class StoredDocument:
     row: DocumentRow
     audit: list[AuditEntry]
     placement: Placement
-    cut: ChunkedDocument | None  # None: the generation holds no text of it that search could show.
+    cut: ChunkedDocument | None  # None if search could show no text of it from this generation.
 
 
 @dataclass(frozen=True, slots=True)
 class ChunkSizes:
     tokens: list[int]
-    documents: int  # That were sampled.
+    documents: int  # How many documents were sampled.

@@ -1,5 +1,7 @@
 """Errors that a person can act on. Any other exception is a bug."""
 
+from ragline.schemas.base import storable
+
 
 class RaglineError(Exception):
     """The command cannot run. The message says what failed, what state remains and what to do next."""
@@ -18,12 +20,12 @@ class CollectionLost(RaglineError):
 
 
 class DocumentError(Exception):
-    """One document failed. A passing failure is tried again by the next sync; others wait for a change."""
+    """One document failed. The next sync tries it again if it is `retryable`, or else once it changes."""
 
     def __init__(self, stage: str, reason: str, retryable: bool = False) -> None:
         super().__init__(stage, reason, retryable)
         self.stage = stage
-        self.reason = reason.replace("\0", " ").encode(errors="replace").decode()  # It may quote the file.
+        self.reason = storable(reason)
         self.retryable = retryable
 
     def __str__(self) -> str:
@@ -31,4 +33,11 @@ class DocumentError(Exception):
 
 
 class Skipped(Exception):
-    """The file is not one to index. The message is a short reason that many files can share."""
+    """The file is not to be indexed. The message is a short reason, by which reports group the files."""
+
+
+class UnsupportedType(Skipped):
+    """No parser reads this type of file. A document that was indexed before fails, and keeps its text."""
+
+    def __init__(self, reason: str = "unsupported type") -> None:
+        super().__init__(reason)

@@ -1,4 +1,4 @@
-"""Golden sets, and scores on them."""
+"""Golden sets (queries with their known answers), and the scores that a generation gets on them."""
 
 import posixpath
 import unicodedata
@@ -15,7 +15,7 @@ def normal_path(path: str) -> str:
 
 
 class Relevant(Frozen):
-    """A document that answers a query. With no source, that path in any source."""
+    """A document that answers a query. Without `source`, its path may be in any source."""
 
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
@@ -58,7 +58,7 @@ class Worse(Frozen):
 
 
 class GenerationScores(Scores):
-    """`worse` compares with the first generation of the evaluation."""
+    """One generation's scores. `worse` has the queries that score lower than in the first one evaluated."""
 
     generation: int
     state: str

@@ -1,4 +1,4 @@
-"""Events, and the jobs that they become."""
+"""Requests to update part of a source, and the queued jobs that carry them out."""
 
 from typing import Annotated, Literal
 
@@ -13,7 +13,7 @@ def _inside(path: str) -> str:
     path = path.removeprefix("./").removesuffix("/")
     if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
         raise ValueError("a path is relative to its source, with no empty, `.` or `..` part")
-    if len(path.encode()) > _MAX_PATH:  # Refuses lone surrogates too.
+    if len(path.encode()) > _MAX_PATH:
         raise ValueError(f"a path has at most {_MAX_PATH} bytes")
     return path
 
@@ -23,7 +23,7 @@ JobState = Literal["queued", "running", "done", "dead"]
 
 
 class UpdateRequest(Frozen):
-    """Look at these files or folders again. With none: at the whole source."""
+    """A request to read these files or folders again. With no paths, the whole source is read."""
 
     source: str
     paths: tuple[SourcePath, ...] = ()
@@ -43,7 +43,7 @@ class Job(Frozen):
     tenant: str
     state: JobState
     attempts: int
-    lapses: int = Field(description="How often its worker died or lost its lease.")
+    lapses: int = Field(description="How many times a worker died or lost its lease on this job.")
     error: str | None
     outcomes: dict[str, Outcome]
     created_at: float
@@ -51,5 +51,5 @@ class Job(Frozen):
 
 class Accepted(Frozen):
     job: str
-    repeated: bool = Field(False, description="This delivery was accepted before.")
+    repeated: bool = Field(False, description="The same request was accepted before, and this is its job.")
     dropped: bool = Field(False, description="A newer version was pushed before, so nothing changed.")

@@ -1,4 +1,4 @@
-"""What each point carries: a contract with the apps that read Qdrant directly."""
+"""The payload of each point in Qdrant. Apps that read Qdrant directly depend on these fields."""
 
 import json
 from datetime import datetime
@@ -18,39 +18,37 @@ INDEXED_FIELDS |= dict.fromkeys(("created", "modified", "updated_at"), "datetime
 
 
 class Payload(Frozen):
-    payload_version: int = Field(1, description="Rises when a field changes its meaning or goes.")
-    text: str = Field(description="The chunk.")
-    parent_text: str = Field(description="The passage around the chunk.")
-    parent_id: str = Field(description="Shared by the chunks of one parent.")
-    position: int = Field(description="The chunk's place in its document, from 0.")
+    payload_version: int = Field(1, description="Rises when a field changes its meaning or is removed.")
+    text: str = Field(description="The text of the chunk.")
+    parent_text: str = Field(description="The longer passage that contains the chunk.")
+    parent_id: str = Field(description="The same for all chunks of one passage.")
+    position: int = Field(description="The chunk's position in its document, from 0.")
     source: str = Field(description="The source's name.")
     source_type: str = Field(description="`folder`, `bucket`, `git`, `web`, `sql` or `push`.")
-    path: str = Field(description="Relative to the source, with `/`.")
-    document_id: str = Field(description="Derived from source and path.")
+    path: str = Field(description="The document's path within its source, with `/` between folders.")
+    document_id: str = Field(description="A UUID made from the source and the path.")
     version: int = Field(description="Rises when the document's text changes.")
-    content_hash: str = Field(description="SHA-256 of the file.")
+    content_hash: str = Field(description="The SHA-256 of the file's bytes.")
     title: str = Field(description="The document's own title, else its file name.")
     section: tuple[str, ...] = Field(description="The headings above the chunk.")
-    page: int | None = Field(description="From 1; null where there are no pages.")
-    language: str | None = Field(description="ISO 639-1.")
-    author: str | None = Field(description="As the document states it.")
+    page: int | None = Field(description="The page number, from 1. Null if the format has no pages.")
+    language: str | None = Field(description="The document's language, as an ISO 639-1 code.")
+    author: str | None = Field(description="The author that the document names.")
     created: datetime | None = Field(description="When it was written, as the document states it.")
     modified: datetime | None = Field(description="When it was last edited, as the document states it.")
-    tenant: str = Field(description="A search names exactly one.")
-    acl: tuple[str, ...] = Field(description="The config's readers. `*` is everyone; empty is nobody.")
-    document_acl: tuple[str, ...] = Field(
-        description="The document's own readers. Both lists must be passed."
-    )
-    metadata: Metadata = Field(description="From front matter, sidecar and rules; the later wins.")
-    facets: tuple[str, ...] = Field(description="`KEY=VALUE` for all that `--filter` can match.")
+    tenant: str = Field(description="The document's tenant. A search sees exactly one tenant.")
+    acl: tuple[str, ...] = Field(description="Whom the config admits. `*` is everyone; empty is nobody.")
+    document_acl: tuple[str, ...] = Field(description="Whom the document admits. A reader needs both lists.")
+    metadata: Metadata = Field(description="Front matter, overridden by the sidecar and then by the rules.")
+    facets: tuple[str, ...] = Field(description="Every `KEY=VALUE` that `--filter` can match.")
     created_at: datetime = Field(description="When the document was first indexed.")
     updated_at: datetime = Field(description="When its text last changed.")
-    chunk_strategy: str = Field(description="How the document was cut.")
-    embedding_model: str = Field(description="The model behind the `dense` vector.")
-    embedding_version: str = Field(description="Model, revision, prompts and dimension, as one id.")
-    generation: int = Field(description="The generation that this collection is.")
-    recipe: str = Field(description="The id of that generation's recipe.")
-    placement: str = Field(description="Shared by the points of one version of one document.")
+    chunk_strategy: str = Field(description="The strategy that split the document into chunks.")
+    embedding_model: str = Field(description="The model that made the `dense` vector.")
+    embedding_version: str = Field(description="A hash of the model, its revision, prompts and dimension.")
+    generation: int = Field(description="The number of this collection's generation.")
+    recipe: str = Field(description="A hash of the settings and versions that made this generation.")
+    placement: str = Field(description="The same for all points of one version of one document.")
 
 
 def facet(key: str, value: str) -> str:
@@ -58,7 +56,7 @@ def facet(key: str, value: str) -> str:
 
 
 def facets_of(key: str, value: JsonValue) -> list[str]:
-    """A list matches by any of its items, and nested keys are joined with dots."""
+    """The facets of one metadata value. A list gives one for each item, and nested keys join with dots."""
     if isinstance(value, list):
         return [found for item in value for found in facets_of(key, item)]
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""All that decides a document's points."""
+"""A generation's recipe: the versions and settings that decide which points a document becomes."""
 
 from pydantic import Field
 
@@ -10,17 +10,17 @@ AS_FLOATS: Parameters = (("encoding_format", "float"),)
 
 
 class Service(Frozen):
-    """How to reach a served model, size texts for it, and know it again. It holds no key."""
+    """A model behind an embedding API: its address, and how to recognise it. It holds no API key."""
 
     url: str
-    tokenizer: tuple[str, str] | None  # A model and its revision. None: tokens are estimated.
-    probes: str  # The probe texts' vectors, as float16 in base64.
-    # What each request holds beside the model and the texts. Stored recipes that name none keep their digest.
+    tokenizer: tuple[str, str] | None  # A model and its revision. With None, token counts are estimated.
+    probes: str  # The vectors of some fixed texts, as float16 in base64. They show if the model changes.
+    # Extra fields of each request. The default is not dumped, so that released recipes keep their digest.
     parameters: Parameters = Field(AS_FLOATS, exclude_if=lambda parameters: parameters == AS_FLOATS)
 
 
 class EmbeddingVersion(Frozen):
-    """What decides a text's vector. The runtime that computes it is no part of this."""
+    """The model and settings that decide a text's vector, whichever runtime computes it."""
 
     model: str
     revision: str
@@ -37,9 +37,9 @@ class EmbeddingVersion(Frozen):
 
 
 class Recipe(Frozen):
-    parser: int
+    parser: int  # This and the next two are versions of our code. `analyser` makes the BM25 terms.
     chunker: int
     analyser: int
     chunking: ChunkingSettings
     embedding: EmbeddingVersion
-    average_length: float
+    average_length: float  # The length of a chunk that BM25 takes as average.

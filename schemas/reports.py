@@ -1,4 +1,4 @@
-"""What commands are asked, and what they answer."""
+"""The request and report of a sync, and the results of status, history and inspect."""
 
 from datetime import datetime
 from typing import Literal
@@ -12,7 +12,7 @@ from ragline.schemas.jobs import Job
 
 
 class Tally(BaseModel):
-    """A report that is filled in as the work goes."""
+    """A mutable model, which an operation fills in as it runs."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -21,7 +21,7 @@ class RulesRequest(Frozen):
     """A request for an operation that starts by recording the config's rules."""
 
     restore_rules: bool = Field(
-        False, description="The config may bring back rules that newer ones replaced. Commands set this."
+        False, description="Lets the config bring back rules that newer ones replaced. The CLI sets this."
     )
 
 
@@ -63,6 +63,8 @@ class Failure(Frozen):
 
 
 class Remark(Frozen):
+    """A note on one path, such as why it was skipped or held."""
+
     source: str
     path: str
     reason: str
@@ -75,17 +77,17 @@ class Planned(Frozen):
 
 
 class Listed(Frozen):
-    """A source, as a run found it."""
+    """The state in which a run found a source that it listed."""
 
     rules: str  # The digest of its settings.
-    troubled: bool  # It needs a person, for more than failed documents.
-    warnings: tuple[str, ...] = ()  # About its settings. `status` shows them until they are mended.
+    troubled: bool  # It has a problem that needs a person, other than failed documents.
+    warnings: tuple[str, ...] = ()  # Warnings about its settings. `status` shows them until they are fixed.
 
 
 class Report(Tally):
-    """Of an operation that may change the index."""
+    """The fields that the reports of all operations share."""
 
-    problems: list[str] = Field(default_factory=list, description="Each needs a person.")
+    problems: list[str] = Field(default_factory=list, description="What a person has to look at or fix.")
     notices: list[str] = Field(default_factory=list)
     seconds: float = 0.0
     listed: dict[str, Listed] = Field(default_factory=dict, exclude=True)
@@ -95,11 +97,10 @@ class Report(Tally):
         return bool(self.problems)
 
     def summary(self) -> dict[str, JsonValue]:
-        """What the ledger keeps of it: counts, checks and sources, and none of its paths."""
-        kept = {
-            key: it for key, it in self.model_dump().items() if isinstance(it, int | dict) or key == "checks"
-        }
-        return kept | {"listed": {name: it.model_dump() for name, it in self.listed.items()}}
+        """The part that the record of runs keeps: counts, checks and sources, but no document's path."""
+        fields = self.model_dump().items()
+        kept = {key: value for key, value in fields if isinstance(value, int | dict) or key == "checks"}
+        return kept | {"listed": {name: source.model_dump() for name, source in self.listed.items()}}
 
 
 class SyncReport(Report):
@@ -111,13 +112,19 @@ class SyncReport(Report):
     held_deletions: int = 0
     held_access: int = Field(0, description="Documents that keep their old access until they are released.")
     failures: list[Failure] = Field(default_factory=list)
-    acknowledged: list[Failure] = Field(default_factory=list, description="Failures that need nobody.")
+    acknowledged: list[Failure] = Field(default_factory=list, description="Failures that a person accepted.")
     skipped: list[Remark] = Field(default_factory=list)
-    warnings: list[Remark] = Field(default_factory=list, description="Indexed, but worth a look.")
-    held: list[Remark] = Field(default_factory=list, description="Held deletions and held access.")
-    released: list[Remark] = Field(default_factory=list, description="Each with the reason that held it.")
-    unlisted: list[Remark] = Field(default_factory=list, description="An empty path is the whole source.")
-    plan: list[Planned] = Field(default_factory=list, description="Filled in by a dry run.")
+    warnings: list[Remark] = Field(default_factory=list, description="Indexed documents that have a warning.")
+    held: list[Remark] = Field(
+        default_factory=list, description="Documents whose deletion or access is held."
+    )
+    released: list[Remark] = Field(
+        default_factory=list, description="Released documents, and why each was held."
+    )
+    unlisted: list[Remark] = Field(
+        default_factory=list, description="What could not be listed. An empty path is the whole source."
+    )
+    plan: list[Planned] = Field(default_factory=list, description="In a dry run, what a sync would do.")
     rebuild_due: bool = False
 
     @property
@@ -136,7 +143,7 @@ class GenerationStatus(Frozen):
     unfinished: int
     created_at: datetime
     progress: Literal["running", "stopped", "refused", "ready"] | None = Field(
-        None, description="How the rebuild of a generation that has never been live stands."
+        None, description="The state of its rebuild, if the generation has never been live."
     )
     reason: str | None = Field(None, description="Why that rebuild was stopped or refused.")
 
@@ -149,11 +156,13 @@ class SourceStatus(Frozen):
 
 
 class Run(Frozen):
+    """The record of one operation."""
+
     id: int
     operation: str
     started_at: datetime
     seconds: float
-    outcome: str
+    outcome: Literal["done", "needs a person", "failed", "stopped", "unfinished"]
     summary: dict[str, JsonValue]
 
 
@@ -161,17 +170,17 @@ class Status(Frozen):
     documents: int
     chunks: int
     failed: int
-    acknowledged: int = Field(description="Of the failed documents, those that a person has accepted.")
+    acknowledged: int = Field(description="How many of the failed documents a person has accepted.")
     held_access: int = Field(description="Documents that keep their old access until they are released.")
     skipped: int
-    queued: int = Field(description="Jobs that wait or run.")
+    queued: int = Field(description="How many jobs are waiting or running.")
     dead_letters: list[Job]
     rebuild_due: bool
     live: GenerationStatus | None
     generations: list[GenerationStatus]
     sources: list[SourceStatus]
     failures: list[Failure]
-    warnings: list[str] = Field(description="About the sources' settings, as of their last sync.")
+    warnings: list[str] = Field(description="Warnings about the sources' settings, from their last sync.")
     runs: list[Run]
 
 
@@ -180,6 +189,7 @@ class AuditEntry(Frozen):
     action: str
     version: int
     content_hash: str
+    tenant: str | None = Field(None, description="The document's tenant, if it was searchable afterwards.")
     detail: str
 
 

@@ -1,4 +1,4 @@
-"""What a search is asked, and what it answers."""
+"""The requests and results of searching, and of reading the text around a hit."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -10,25 +10,26 @@ from ragline.schemas.access import Metadata
 from ragline.schemas.base import Frozen
 
 _Value = str | int | float | bool
+_Text = Annotated[str, Field(min_length=0)]  # With a constraint, pydantic refuses invalid Unicode.
 Mode = Literal["hybrid", "dense", "bm25"]
 Question = Annotated[str, Field(max_length=20_000)]
 
 
 def _as_texts(given: object) -> dict[str, tuple[str, ...]]:
+    """Turns each value of a filter into a tuple of strings, as facets spell them."""
     if not isinstance(given, dict):
         raise ValueError("it is an object of keys and values")
     wanted = {}
     for key, value in given.items():
         values = value if isinstance(value, list | tuple) else [value]
-        if not values or not all(isinstance(it, _Value) for it in values):
+        if not values or not all(isinstance(item, _Value) for item in values):
             raise ValueError("a value is a string, a number, a boolean, or a list of one or more")
-        wanted[key] = tuple(it if isinstance(it, str) else json.dumps(it) for it in values)
-        "".join((key, *wanted[key])).encode()  # Refuses lone surrogates.
+        wanted[key] = tuple(item if isinstance(item, str) else json.dumps(item) for item in values)
     return wanted
 
 
 Filter = Annotated[
-    dict[str, tuple[str, ...]],
+    dict[_Text, tuple[_Text, ...]],
     BeforeValidator(
         _as_texts, json_schema_input_type=dict[str, _Value | Annotated[list[_Value], Field(min_length=1)]]
     ),
@@ -37,18 +38,22 @@ Filter = Annotated[
 
 class SearchRequest(Frozen):
     query: Question
-    phrasings: tuple[Question, ...] = Field((), max_length=8, description="Other ways to ask the same.")
+    phrasings: tuple[Question, ...] = Field((), max_length=8, description="Other wordings of the query.")
     top_k: int = Field(5, ge=1, le=1000)
     mode: Mode = "hybrid"
-    filter: Filter = Field(default_factory=dict, description="A hit has one of the values of every key.")
+    filter: Filter = Field(
+        default_factory=dict, description="For each key, a hit must have one of its values."
+    )
     exclude: tuple[Annotated[str, Field(max_length=64)], ...] = Field(
         (), max_length=1000, description="The `chunk_id` of earlier hits, whose passages are left out."
     )
     max_tokens: int | None = Field(None, ge=1, description="The most tokens in all `parent_text` together.")
-    rerank: bool = Field(False, description="Have a cross-encoder put the best candidates in order.")
+    rerank: bool = Field(False, description="Whether a cross-encoder reorders the best candidates.")
 
 
 class Place(Frozen):
+    """Where a chunk is: its document, section and page."""
+
     chunk_id: str
     source: str
     path: str
@@ -61,18 +66,18 @@ class Place(Frozen):
 
 def cite(source: str, path: str, pages: Iterable[int | None], section: Sequence[str]) -> str:
     known = sorted(set(filter(None, pages)))
-    where = (
-        "" if not known else f", page {known[0]}" if len(known) == 1 else f", pages {known[0]}-{known[-1]}"
-    )
+    where = ""
+    if known:
+        where = f", page {known[0]}" if len(known) == 1 else f", pages {known[0]}-{known[-1]}"
     return " > ".join([f"{source}/{path}{where}", *section])
 
 
 class Hit(Place):
-    text: str = Field(description="What matched: a chunk, or a stretch of one parent.")
-    parent_text: str = Field(description="The passage around it. No two hits have the same.")
+    text: str = Field(description="The text that matched: a chunk, or a longer part of its passage.")
+    parent_text: str = Field(description="The passage that contains `text`. No two hits share one.")
     score: float
     metadata: Metadata
-    also_in: tuple[Place, ...] = Field((), description="Other readable places with its best chunk.")
+    also_in: tuple[Place, ...] = Field((), description="Other places with this text that the reader may see.")
 
 
 class SearchResult(Frozen):
@@ -95,7 +100,7 @@ class PassageRequest(Frozen):
 
 
 class Passage(Place):
-    """One stretch of the scope, and the place where it starts. Offsets count characters of the scope."""
+    """Part of a section or document, and where that part starts. Offsets count characters of the whole."""
 
     text: str
     last_page: int | None

@@ -1,4 +1,4 @@
-"""What reconcile, rebuild, rollback, discard, gc and purge are asked, and what they answer."""
+"""The requests and reports of reconcile, rebuild, promote, rollback, discard, gc and purge."""
 
 from pydantic import Field
 
@@ -15,13 +15,13 @@ class ReconcileRequest(RulesRequest):
 
 class ReconcileReport(Report):
     dry_run: bool = False
-    checked: int = Field(0, description="Points read back from Qdrant.")
+    checked: int = Field(0, description="How many points were read back from Qdrant.")
     missing: int = 0
     orphaned: int = 0
     altered: int = 0
-    stale_documents: int = Field(0, description="Changed in their source, or not written to the end.")
+    stale_documents: int = Field(0, description="Documents that changed in their source or are half-written.")
     wrong_alias: bool = False
-    repaired: int = Field(0, description="Of all the above.")
+    repaired: int = Field(0, description="How many of these differences were repaired.")
     held_deletions: int = 0
     chunks: ChunkCounts = Field(default_factory=ChunkCounts)
     failures: list[Failure] = Field(default_factory=list)
@@ -38,7 +38,7 @@ class ReconcileReport(Report):
 class RebuildRequest(RulesRequest):
     swap: bool = True
     force: bool = False
-    chunking: ChunkingSettings | None = Field(None, description="The keys that it sets replace the config's.")
+    chunking: ChunkingSettings | None = Field(None, description="Overrides the config's keys that it sets.")
     model: str | None = Field(None, min_length=1, description="Replaces the config's embedding.model.")
 
 
@@ -55,6 +55,8 @@ class DiscardRequest(Frozen):
 
 
 class Check(Frozen):
+    """The result of one check that a generation must pass before it goes live."""
+
     name: str
     passed: bool
     detail: str
@@ -66,8 +68,10 @@ class SwapReport(Report):
     swapped: bool = False
     chunks: ChunkCounts = Field(default_factory=ChunkCounts)
     checks: list[Check] = Field(default_factory=list)
-    carried_over: list[Remark] = Field(default_factory=list, description="These keep an earlier parse.")
-    failures: list[Failure] = Field(default_factory=list, description="The generation cannot hold these.")
+    carried_over: list[Remark] = Field(
+        default_factory=list, description="Documents that keep an older parse."
+    )
+    failures: list[Failure] = Field(default_factory=list, description="Documents that could not be indexed.")
 
 
 class GcRequest(Frozen):
@@ -80,8 +84,8 @@ class PurgeRequest(Frozen):
 
 
 class ErasureReport(Report):
-    generations: list[int] = Field(default_factory=list, description="Those that were dropped.")
+    generations: list[int] = Field(default_factory=list, description="The generations that were dropped.")
     documents: int = 0
     points: int = 0
-    parses: int = Field(0, description="Stored parses and cuts.")
+    parses: int = Field(0, description="How many cached parses and chunked documents were erased.")
     vectors: int = 0

@@ -1,1 +1,1 @@
-"""The metadata database: the only source of truth."""
+"""The ledger: the SQL database that records all of our state. The index can be restored from it."""

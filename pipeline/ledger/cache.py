@@ -1,4 +1,4 @@
-"""Work that is never done twice: parses, cuts and vectors."""
+"""Stores the stages' results (blobs, such as parses and chunks) and vectors, so that no work is repeated."""
 
 import hashlib
 import math
@@ -13,11 +13,11 @@ from typing import TypeVar
 from pydantic import BaseModel
 from sqlalchemy import Connection, select
 
-from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.engine.database import execute_in, select_in, upsert
 from ragline.pipeline.ledger.tables import blobs, holdings, vectors
 from ragline.schemas.ledger import Placement
 
-CHUNKS_PREFIX = "cut-"  # Starts the key of every cut.
+CHUNKS_PREFIX = "cut-"  # Starts the key of every chunked document. Released ledgers store these keys.
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -43,20 +43,19 @@ def pack(model: BaseModel) -> bytes:
 
 
 def load_blobs(db: Connection, model: type[M], keys: Sequence[str]) -> dict[str, M]:
-    """A damaged blob counts as missing, so it is made again."""
+    """The stored blobs, by key. A damaged blob counts as missing, so it is made again."""
     return {key: model.model_validate_json(text) for key, text in _unpacked(db, keys)}
 
 
 def readable(db: Connection, keys: Sequence[str]) -> set[str]:
-    """Those of these blobs that are stored and undamaged."""
+    """The keys, among these, whose blobs are stored and undamaged."""
     return {key for key, _ in _unpacked(db, keys)}
 
 
 def _unpacked(db: Connection, keys: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-    for some in batched(keys):
-        for key, data in db.execute(select(blobs.c.key, blobs.c.data).where(blobs.c.key.in_(some))):
-            with suppress(zlib.error, TypeError):  # zlib has a checksum. SQLite lets a column hold any type.
-                yield key, zlib.decompress(data)
+    for key, data in select_in(db, select(blobs.c.key, blobs.c.data), blobs.c.key, keys):
+        with suppress(zlib.error, TypeError):  # zlib has a checksum. SQLite lets a column hold any type.
+            yield key, zlib.decompress(data)
 
 
 def save_blobs(db: Connection, packed: Mapping[str, bytes]) -> None:
@@ -64,9 +63,7 @@ def save_blobs(db: Connection, packed: Mapping[str, bytes]) -> None:
 
 
 def stored(db: Connection, keys: Sequence[str]) -> set[str]:
-    return {
-        key for some in batched(keys) for key in db.scalars(select(blobs.c.key).where(blobs.c.key.in_(some)))
-    }
+    return {key for (key,) in select_in(db, select(blobs.c.key), blobs.c.key, keys)}
 
 
 def hold(db: Connection, placed: Iterable[Placement]) -> None:
@@ -82,18 +79,14 @@ def hold(db: Connection, placed: Iterable[Placement]) -> None:
 
 
 def load_vectors(db: Connection, version: str, hashes: Sequence[str]) -> dict[str, bytes]:
-    """Vectors are little-endian float32. A damaged one counts as missing, so its text is embedded again."""
+    """The stored vectors by text hash, as little-endian float32. A damaged vector counts as missing."""
     query = select(vectors.c.text_hash, vectors.c.data).where(vectors.c.embedding_version == version)
-    return {
-        key: data
-        for some in batched(hashes)
-        for key, data in db.execute(query.where(vectors.c.text_hash.in_(some)))
-        if _is_unit_vector(data)
-    }
+    found = select_in(db, query, vectors.c.text_hash, hashes)
+    return {key: data for key, data in found if _is_unit_vector(data)}
 
 
 def _is_unit_vector(data: object) -> bool:
-    """Every embedder's vectors have length 1, which damage is very unlikely to keep."""
+    """Detects damage: every embedder's vectors have length 1, and a damaged one almost never has."""
     if not isinstance(data, bytes) or len(data) % 4:
         return False
     return abs(math.hypot(*array("f", data)) - 1) < 1e-4
@@ -105,15 +98,13 @@ def unpack_vector(data: bytes) -> list[float]:
 
 def save_vectors(db: Connection, version: str, found: Mapping[str, bytes]) -> None:
     shared = {"embedding_version": version, "created_at": time.time()}
-    # In one order, or two writers with the same texts deadlock on PostgreSQL.
+    # The rows are sorted, because two writers with the same texts could otherwise deadlock on PostgreSQL.
     rows = [shared | {"text_hash": key, "data": found[key]} for key in sorted(found)]
     upsert(db, vectors, rows)
 
 
 def discard(db: Connection, keys: Sequence[str], version: str, hashes: Sequence[str]) -> None:
     """Removes damaged blobs, and damaged vectors of one embedding version."""
-    for some in batched(keys):
-        db.execute(blobs.delete().where(blobs.c.key.in_(some)))
-    for some in batched(sorted(hashes)):
-        c = vectors.c
-        db.execute(vectors.delete().where(c.embedding_version == version, c.text_hash.in_(some)))
+    execute_in(db, blobs.delete(), blobs.c.key, keys)
+    of_version = vectors.delete().where(vectors.c.embedding_version == version)
+    execute_in(db, of_version, vectors.c.text_hash, sorted(hashes))

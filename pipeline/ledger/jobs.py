@@ -1,11 +1,11 @@
-"""The durable queue. A job is only a hint to read a source again, so order and repeats cannot matter."""
+"""The durable queue. A job only says to read part of a source again, so order and repeats do not matter."""
 
 import time
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, func, select, text
+from sqlalchemy import ColumnElement, Connection, Update, bindparam, case, func, select, text
 
 from ragline.pipeline.ledger.engine.database import insert_into, upsert
 from ragline.pipeline.ledger.tables import WAITING, deliveries, jobs
@@ -13,13 +13,15 @@ from ragline.schemas.base import digest
 from ragline.schemas.jobs import Job, Outcome, UpdateRequest
 
 LEASE_SECONDS = 15
-_MOST_PATHS = 200  # In one claim. A job with more, or for a whole source, is bulk work.
+_MOST_PATHS = 200  # A worker takes about this many at once. A job with more, or with none, is bulk work.
 _c = jobs.c
+_COLUMNS = [_c[name] for name in Job.model_fields]
+_OPEN = _c.state.in_(["queued", "running"])
 
 
 def enqueue(db: Connection, requests: Sequence[tuple[UpdateRequest, str]]) -> list[str]:
-    """A job for each request and tenant. An equal job that still waits for its first try serves it too."""
-    rows = [_new(*it) for it in requests]
+    """Returns a job id for each (request, tenant). An equal job that has not been tried yet is reused."""
+    rows = [_new(request, tenant) for request, tenant in requests]
     if not rows:
         return []
     distinct = {row["key"]: row for row in rows}
@@ -28,7 +30,7 @@ def enqueue(db: Connection, requests: Sequence[tuple[UpdateRequest, str]]) -> li
         index_elements=[_c.key], index_where=text(WAITING), set_={"screened": False}
     )
     found = db.execute(statement.returning(_c.key, _c.id), [distinct[key] for key in sorted(distinct)])
-    ids = {it.key: it.id for it in found.all()}
+    ids = dict(iter(found))
     return [ids[row["key"]] for row in rows]
 
 
@@ -49,9 +51,9 @@ def _new(request: UpdateRequest, tenant: str) -> dict[str, Any]:
 
 
 def delivered(db: Connection, keys: Sequence[str]) -> dict[str, str]:
-    """The jobs of those that came before."""
+    """Maps each of these delivery keys that has been seen before to the id of its job."""
     query = select(deliveries).where(deliveries.c.key.in_(keys))
-    return {it.key: it.job for it in db.execute(query).all()} if keys else {}
+    return dict(iter(db.execute(query))) if keys else {}
 
 
 def record_deliveries(db: Connection, served: Mapping[str, str]) -> None:
@@ -61,33 +63,24 @@ def record_deliveries(db: Connection, served: Mapping[str, str]) -> None:
 def claim(db: Connection, bulk: bool) -> list[Job]:
     """Leases the oldest job that is due, and others of its source. A lease that ran out makes a job due."""
     now = time.time()
-    due = _c.state.in_(["queued", "running"]) & (_c.due_at <= now) & (_c.bulk == bulk)
-    if not (ids := _oldest(db, due)):
-        return []
-    free = _unlocked(ids, due)
-    lease = jobs.update().where(_c.id.in_(free), due)
+    due = _OPEN & (_c.due_at <= now) & (_c.bulk == bulk)
     lapses = _c.lapses + case((_c.state == "running", 1), else_=0)
-    lease = lease.values(state="running", attempts=_c.attempts + 1, lapses=lapses, due_at=now + LEASE_SECONDS)
-    return [
-        Job(**job) for job in db.execute(lease.returning(*(_c[it] for it in Job.model_fields))).mappings()
-    ]
+    lease = {"state": "running", "attempts": _c.attempts + 1, "lapses": lapses, "due_at": now + LEASE_SECONDS}
+    return _update_oldest(db, due, jobs.update().values(lease))
 
 
 def take_unscreened(db: Connection, bulk: bool, waited: float) -> list[Job]:
-    """Some jobs of one source that have been due for `waited` seconds. They stay in the queue.
+    """Returns some jobs of one source that have been due for `waited` seconds. They stay in the queue.
 
-    The caller screens them for deletions and narrower access. A job is given once, until another event
-    joins it or it is queued again.
+    The caller screens them for deletions and narrower access. A job is returned only once, unless another
+    event joins it or it is queued again.
     """
     waiting = (_c.state == "queued") & (_c.due_at <= time.time() - waited) & (_c.bulk == bulk) & ~_c.screened
-    if not (ids := _oldest(db, waiting)):
-        return []
-    mark = jobs.update().where(_c.id.in_(_unlocked(ids, waiting))).values(screened=True)
-    return [Job(**job) for job in db.execute(mark.returning(*(_c[it] for it in Job.model_fields))).mappings()]
+    return _update_oldest(db, waiting, jobs.update().values(screened=True))
 
 
-def _oldest(db: Connection, which: ColumnElement[bool]) -> list[str]:
-    """The ids of the oldest of these jobs, and of as many others of its source as one update should take."""
+def _update_oldest(db: Connection, which: ColumnElement[bool], update: Update) -> list[Job]:
+    """Updates and returns the oldest of these jobs, and as many more of its source as a worker takes."""
     ids: list[str] = []
     paths: set[str] = set()
     found = _jobs(db, which, _MOST_PATHS)
@@ -95,16 +88,16 @@ def _oldest(db: Connection, which: ColumnElement[bool]) -> list[str]:
         if job.source == found[0].source and (_is_bulk(job.paths) or len(paths) < _MOST_PATHS):
             ids.append(job.id)
             paths.update(job.paths)
-    return ids
+    if not ids:
+        return []
+    # Locked rows are skipped: on PostgreSQL, waiting for jobs that events are joining could deadlock.
+    free = select(_c.id).where(_c.id.in_(ids), which).correlate(None).with_for_update(skip_locked=True)
+    updated = db.execute(update.where(_c.id.in_(free), which).returning(*_COLUMNS))
+    return [Job(**job) for job in updated.mappings()]
 
 
 def _is_bulk(paths: Sequence[str]) -> bool:
     return not 0 < len(paths) <= _MOST_PATHS
-
-
-def _unlocked(ids: Sequence[str], which: ColumnElement[bool]) -> Select[str]:
-    """On PostgreSQL, waiting for rows that events are joining could deadlock."""
-    return select(_c.id).where(_c.id.in_(ids), which).correlate(None).with_for_update(skip_locked=True)
 
 
 def renew(db: Connection, ids: Sequence[str]) -> None:
@@ -113,7 +106,7 @@ def renew(db: Connection, ids: Sequence[str]) -> None:
 
 
 def finish(db: Connection, outcomes: Mapping[str, Mapping[str, Outcome]]) -> None:
-    """Takes each job's outcomes by its id."""
+    """Marks jobs as done. `outcomes` maps the id of each to the outcomes of its paths."""
     done = jobs.update().where(_c.id == bindparam("job")).values(state="done", error=None, due_at=time.time())
     if outcomes:
         db.execute(done, [{"job": id, "outcomes": _dumped(outcomes[id])} for id in sorted(outcomes)])
@@ -126,7 +119,10 @@ def fail(
     retry_in: float | None,
     outcomes: Mapping[str, Outcome] | None = None,
 ) -> None:
-    """Without `retry_in`, the job is a dead letter. One that another worker has taken over is left alone."""
+    """Queues a job again in `retry_in` seconds, or with None makes it a dead letter.
+
+    A job that another worker has taken over is left alone.
+    """
     ours = jobs.update().where(_c.id == job.id, _c.attempts == job.attempts, _c.state != "done")
     state, due_at = "dead" if retry_in is None else "queued", time.time() + (retry_in or 0)
     ours = ours.values(state=state, error=error, due_at=due_at, screened=False)
@@ -146,11 +142,11 @@ def dead_letters(db: Connection) -> list[Job]:
 
 
 def depth(db: Connection) -> int:
-    return db.scalar(select(func.count()).where(_c.state.in_(["queued", "running"]))) or 0
+    return db.scalar(select(func.count()).where(_OPEN)) or 0
 
 
 def oldest_waiting(db: Connection) -> float | None:
-    return db.execute(select(func.min(_c.created_at)).where(_c.state.in_(["queued", "running"]))).scalar()
+    return db.execute(select(func.min(_c.created_at)).where(_OPEN)).scalar()
 
 
 def forget(db: Connection, before: float) -> None:
@@ -167,5 +163,5 @@ def _forget(db: Connection, which: ColumnElement[bool]) -> None:
 
 
 def _jobs(db: Connection, where: ColumnElement[bool], limit: int | None = None) -> list[Job]:
-    query = select(*(_c[name] for name in Job.model_fields)).where(where).order_by(_c.due_at).limit(limit)
+    query = select(*_COLUMNS).where(where).order_by(_c.due_at).limit(limit)
     return [Job(**job) for job in db.execute(query).mappings()]

@@ -1,14 +1,13 @@
-"""Filters the documents, and pages through them in the order of source and path."""
+"""The console's list of documents: filtered, and paged in the order of source and path."""
 
 import unicodedata
 from collections.abc import Iterator
 
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
-from ragline.pipeline.ledger.documents import WARNED, audited_tenant
+from ragline.pipeline.ledger.documents import WARNED
 from ragline.pipeline.ledger.placements import left_out_of_live
 from ragline.pipeline.ledger.tables import audit, documents
-from ragline.schemas.access import Labels
 from ragline.schemas.browse import DocumentQuery, Share
 
 _c = documents.c
@@ -19,6 +18,7 @@ def count(db: Connection, query: DocumentQuery, share: Share | None) -> int:
 
 
 def ids(db: Connection, query: DocumentQuery, share: Share | None, places: range, total: int) -> list[str]:
+    """The ids at these positions in the list, which has `total` documents."""
     if not places:
         return []
     found = select(_c.id).where(*_where(query, share)).limit(len(places))
@@ -34,18 +34,14 @@ def is_within(db: Connection, id: str, share: Share) -> bool:
 
 
 def _within(share: Share) -> ColumnElement[bool]:
-    """A row that never had labels is of its source's tenant: `sources.record` drops it when that changes."""
+    """The condition that a document belongs to this tenant. A deleted one does if it ever did.
 
-    def opens(column: ColumnElement[str], text: str) -> ColumnElement[bool]:
-        return func.substr(column, 1, len(text)) == text  # LIKE would ignore case.
-
-    labelled = opens(_c.labels, Labels(tenant=share.tenant).model_dump_json(include={"tenant"})[:-1])
-    was = select(audit.c.id).where(
-        audit.c.document_id == _c.id, opens(audit.c.detail, audited_tenant(share.tenant))
-    )
-    return _c.source.in_(share.sources) & (
-        labelled | (_c.labels.is_(None) & ((_c.state != "deleted") | was.exists()))
-    )
+    A skipped or failed row without labels belongs to its source's tenant. Recording a change of that tenant
+    deletes such rows.
+    """
+    was_theirs = select(audit.c.id).where(audit.c.document_id == _c.id, audit.c.tenant == share.tenant)
+    unlabelled = _c.tenant.is_(None) & ((_c.state != "deleted") | was_theirs.exists())
+    return _c.source.in_(share.sources) & ((_c.tenant == share.tenant) | unlabelled)
 
 
 def _where(query: DocumentQuery, share: Share | None) -> Iterator[ColumnElement[bool]]:
@@ -64,11 +60,11 @@ def _where(query: DocumentQuery, share: Share | None) -> Iterator[ColumnElement[
     else:
         yield _c.state == query.state if query.state else _c.state != "deleted"
     if part := query.path.strip():
-        yield or_(*(_c.path.icontains(it, autoescape=True) for it in _spellings(part)))
+        yield or_(*(_c.path.icontains(spelling, autoescape=True) for spelling in _spellings(part)))
 
 
 def _spellings(text: str) -> set[str]:
-    """SQLite knows the case of ASCII letters only, and a file's name may be composed or not."""
+    """The text in its usual cases and both Unicode forms, since SQLite ignores only the case of ASCII."""
     cases = (text, text.lower(), text.upper(), text.title(), text.capitalize())
-    forms = (unicodedata.normalize(form, it) for form in ("NFC", "NFD") for it in cases)
-    return {it.encode().lower().decode() for it in forms}
+    forms = (unicodedata.normalize(form, cased) for form in ("NFC", "NFD") for cased in cases)
+    return {spelling.encode().lower().decode() for spelling in forms}

@@ -1,4 +1,4 @@
-"""What each generation holds of each document."""
+"""Reads and stores placements: the record of which points a generation holds for a document."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, Text, cast, func, select
 
-from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.engine.database import batched, execute_in, select_in, upsert
 from ragline.pipeline.ledger.tables import documents, generations, placements
 from ragline.schemas.access import Labels, Reader
 from ragline.schemas.ledger import Placement
@@ -14,10 +14,13 @@ from ragline.schemas.reports import Failure
 
 _FIELDS = [field.name for field in fields(Placement)]
 _p, _d = placements.c, documents.c
+_ROWS = select(*(_p[name] for name in _FIELDS))
 _LIVE = select(generations.c.id).where(generations.c.state == "live").scalar_subquery()
 
 
 class Held(NamedTuple):
+    """The version of a document that a generation holds."""
+
     source: str
     path: str
     version: int
@@ -25,23 +28,19 @@ class Held(NamedTuple):
 
 
 def by_document(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, Placement]:
-    """A document that the generation has never held gets an empty placement."""
-    query = select(*(_p[name] for name in _FIELDS)).where(_p.generation == generation)
-    found = {
-        row.document_id: Placement(*row)
-        for some in batched(ids)
-        for row in db.execute(query.where(_p.document_id.in_(some)))
-    }
+    """The placements of these documents, by id. One that the generation does not hold gets an empty one."""
+    rows = select_in(db, _ROWS.where(_p.generation == generation), _p.document_id, ids)
+    found = {row.document_id: Placement(*row) for row in rows}
     return {id: found.get(id) or Placement(id) for id in ids}
 
 
-def save(db: Connection, generation: int, some: Sequence[Placement]) -> None:
-    empty = {placement.document_id for placement in some if placement.finished and not placement.points_key}
-    for ids in batched(list(empty)):
-        db.execute(placements.delete().where(_p.generation == generation, _p.document_id.in_(ids)))
+def save(db: Connection, generation: int, placed: Sequence[Placement]) -> None:
+    """Stores these placements. A finished one that stands for no points is deleted instead."""
+    empty = {placement.document_id for placement in placed if placement.finished and not placement.points_key}
+    execute_in(db, placements.delete().where(_p.generation == generation), _p.document_id, empty)
     rows = [
         {"generation": generation} | {name: getattr(placement, name) for name in _FIELDS}
-        for placement in some
+        for placement in placed
         if placement.document_id not in empty
     ]
     upsert(db, placements, rows)
@@ -55,19 +54,19 @@ def stale(db: Connection, generation: int, among: Sequence[str] | None = None) -
     if among is None:
         return list(db.scalars(differing.union(unfinished)))
     queries = (
-        differing.where(_d.id.in_(some)).union(unfinished.where(_p.document_id.in_(some)))
-        for some in batched(list(set(among)))
+        differing.where(_d.id.in_(batch)).union(unfinished.where(_p.document_id.in_(batch)))
+        for batch in batched(list(set(among)))
     )
     return [id for query in queries for id in db.scalars(query)]
 
 
 def reopen(db: Connection, generation: int, ids: Sequence[str] | None = None) -> None:
-    """Has the points of these documents, or of all, written again."""
+    """Marks the placements of these documents, or all, as unfinished, so that they are written again."""
     update = placements.update().where(_p.generation == generation).values(finished=False)
-    for statement in (
-        [update] if ids is None else [update.where(_p.document_id.in_(it)) for it in batched(ids)]
-    ):
-        db.execute(statement)
+    if ids is None:
+        db.execute(update)
+    else:
+        execute_in(db, update, _p.document_id, ids)
 
 
 def record_loss(db: Connection, generation: int) -> None:
@@ -83,10 +82,10 @@ def any_lost(db: Connection, generation: int) -> bool:
 
 
 def left_out(db: Connection, generation: int | None = None) -> dict[str, Failure]:
-    """By id, the documents whose current text this generation, or the live one, could not take."""
+    """The documents, by id, whose current text this generation (or the live one) could not index."""
     query = select(_d.id, _d.source, _d.path, _p.stage, _p.reason, _p.retryable, _p.acknowledged)
     found = db.execute(query.where(*_is_left_out(generation)).order_by(_d.source, _d.path))
-    return {it.id: Failure(**{name: getattr(it, name) for name in Failure.model_fields}) for it in found}
+    return {row.id: Failure.model_validate(row, from_attributes=True) for row in found}
 
 
 def left_out_of_live() -> Select[str]:
@@ -106,23 +105,21 @@ def _is_left_out(generation: int | None) -> list[ColumnElement[bool]]:
 
 def acknowledge(db: Connection, generation: int, ids: Sequence[str]) -> None:
     failed = placements.update().where(_p.generation == generation, _p.stage.is_not(None))
-    for some in batched(ids):
-        db.execute(failed.where(_p.document_id.in_(some)).values(acknowledged=True))
+    execute_in(db, failed.values(acknowledged=True), _p.document_id, ids)
 
 
 def between(db: Connection, generation: int, first: str, last: str | None) -> Iterator[Placement]:
-    """Those whose digest is in this range, ends included."""
-    query = select(*(_p[name] for name in _FIELDS)).where(_p.generation == generation, _p.digest >= first)
+    """Yields the placements whose digest is in this range, ends included."""
+    query = _ROWS.where(_p.generation == generation, _p.digest >= first)
     found = db.execute((query.where(_p.digest <= last) if last else query).execution_options(yield_per=500))
     return (Placement(*row) for row in found)
 
 
 def intended(db: Connection, generation: int) -> dict[str, int]:
-    """The digest and count of all the points that unfinished writes answer for."""
-    query = select(_p.intended).where(
-        _p.generation == generation, ~_p.finished, cast(_p.intended, Text) != "{}"
-    )
-    return {digest: count for some in db.scalars(query) for digest, count in some.items()}
+    """The points that unfinished writes may have left in the store, as a count for each digest."""
+    unfinished = select(_p.intended).where(_p.generation == generation, ~_p.finished)
+    found = db.scalars(unfinished.where(cast(_p.intended, Text) != "{}"))
+    return {digest: count for counts in found for digest, count in counts.items()}
 
 
 def unwanted(db: Connection, generation: int) -> list[str]:
@@ -132,8 +129,8 @@ def unwanted(db: Connection, generation: int) -> list[str]:
 
 
 def sample(db: Connection, generation: int, count: int) -> list[Placement]:
-    """Digests are random, so the first ones are a fair sample."""
-    query = select(*(_p[name] for name in _FIELDS)).where(_p.generation == generation, _p.points > 0)
+    """A fair sample of the placements that have points: the first by digest, which is a hash."""
+    query = _ROWS.where(_p.generation == generation, _p.points > 0)
     return [Placement(*row) for row in db.execute(query.order_by(_p.digest).limit(count))]
 
 
@@ -160,18 +157,15 @@ def committed(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, 
         .join(documents, _p.document_id == _d.id)
         .where(_p.generation == generation, _d.labels.is_not(None))
     )
-    return {
-        digest: Labels.model_validate_json(labels)
-        for some in batched(ids)
-        for digest, labels in db.execute(query.where(_p.document_id.in_(some)))
-        if digest  # Asked in SQL, this has SQLite walk the whole index of digests.
-    }
+    found = select_in(db, query, _p.document_id, ids)
+    # Null digests are dropped here, because that condition in SQL makes SQLite scan the index of digests.
+    return {digest: Labels.model_validate_json(labels) for digest, labels in found if digest}
 
 
 def readable(db: Connection, generation: int, digest: str, reader: Reader) -> Held | None:
     """The committed version with this digest, if the reader may see it now.
 
-    A row's labels may have widened with newer text, so they open no version but the row's own.
+    An older version is never returned, because the row's access may have widened with its newer text.
     """
     query = (
         select(_d.labels, _d.source, _d.path, _p.version, _p.chunks_key)
@@ -183,7 +177,7 @@ def readable(db: Connection, generation: int, digest: str, reader: Reader) -> He
 
 
 def totals(db: Connection, generation: int) -> tuple[int, int, int]:
-    """Documents, points and unfinished writes."""
+    """Counts the generation's documents, points and unfinished writes."""
     query = select(func.count().filter(_p.points > 0), func.sum(_p.points), func.count().filter(~_p.finished))
     held, points, unfinished = db.execute(query.where(_p.generation == generation)).one()
     return held, points or 0, unfinished

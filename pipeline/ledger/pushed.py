@@ -1,4 +1,4 @@
-"""Documents that were pushed over HTTP. The ledger is their only home."""
+"""Stores the documents that were pushed to Ragline. The ledger has the only copy of them."""
 
 import uuid
 from collections.abc import Collection, Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from ragline.pipeline.ledger.engine.database import batched, upsert
+from ragline.pipeline.ledger.engine.database import execute_in, select_in, upsert
 from ragline.pipeline.ledger.tables import pushed
 
 _c = pushed.c
@@ -22,30 +22,24 @@ class Pushed(NamedTuple):
 def save(
     db: Connection, source: str, path: str, data: bytes | None, sidecar: bytes | None, version: int | None
 ) -> bool:
-    """No data is a deletion, whose row stays for its version. False if a newer version came first."""
+    """Stores a push, or returns False if its version is outdated.
+
+    With no data it is a deletion. Its row stays, so that an older push that arrives late is still refused.
+    """
     last = db.scalar(select(_c.version).where(_c.source == source, _c.path == path))
-    if (
-        version is not None
-        and last is not None
-        and (version < last or (version == last and data is not None))
-    ):
+    if version is None:
+        version = last
+    elif last is not None and (version < last or (version == last and data is not None)):
         return False
-    values = {
-        "source": source,
-        "path": path,
-        "data": data,
-        "sidecar": sidecar,
-        "listing_key": uuid.uuid4().hex,
-    }
-    upsert(db, pushed, [values | {"version": last if version is None else version}])
+    row = {"source": source, "path": path, "version": version, "data": data, "sidecar": sidecar}
+    upsert(db, pushed, [row | {"listing_key": uuid.uuid4().hex}])
     return True
 
 
 def listed(db: Connection, source: str, paths: Collection[str]) -> list[Pushed]:
     query = select(_c.path, func.length(_c.data), _c.listing_key, _c.sidecar.is_not(None))
     query = query.where(_c.source == source, _c.data.is_not(None))
-    queries = [query.where(_c.path.in_(some)) for some in batched(list(paths))] or [query]
-    return [Pushed._make(row) for it in queries for row in db.execute(it)]
+    return list(map(Pushed._make, select_in(db, query, _c.path, paths) if paths else db.execute(query)))
 
 
 def content(db: Connection, source: str, path: str, sidecar: bool) -> bytes | None:
@@ -54,10 +48,7 @@ def content(db: Connection, source: str, path: str, sidecar: bool) -> bytes | No
 
 
 def erase(db: Connection, source: str, paths: Sequence[str]) -> None:
-    for some in batched(paths):
-        db.execute(
-            pushed.update().where(_c.source == source, _c.path.in_(some)).values(data=None, sidecar=None)
-        )
+    execute_in(db, pushed.update().where(_c.source == source).values(data=None, sidecar=None), _c.path, paths)
 
 
 def forget_source(db: Connection, source: str) -> None:

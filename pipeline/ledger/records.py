@@ -1,4 +1,4 @@
-"""The ledger's small tables: its identity, sources and generations."""
+"""The ledger's small tables: its identity, sources, access rules, purged files and generations."""
 
 import uuid
 from collections.abc import Collection, Mapping
@@ -33,12 +33,12 @@ def new_identity(db: Connection) -> OwnerMark:
 
 
 def skip_to_commit(db: Connection, commit: int) -> None:
-    """Lets a restored ledger count on from the mark that its index has."""
+    """Sets the count of writes, so that a restored ledger can continue from the count in its index."""
     db.execute(tables.identity.update().values(commits=commit))
 
 
 def has_history_of(db: Connection, backup: Summary) -> bool:
-    """Whether this ledger has been through all that a backup of it, or of a copy of it, holds.
+    """Whether this ledger has all the history that a backup holds, so that it may replace the backup.
 
     Each backup is recorded as a run before it is copied, and gc keeps those runs. So a ledger that was
     restored from an earlier backup lacks that run, however much it has written since.
@@ -54,29 +54,30 @@ def has_history_of(db: Connection, backup: Summary) -> bool:
         return False
     if not (last := backup.last_run_at) or has_run(c.started_at == last):
         return True
-    # A backup from an earlier release has no run of its own, and gc may have removed its last one here.
+    # A backup by the first release has no run of its own, and gc may have removed its last run here.
     return not has_run(c.started_at < last, c.operation != BACKUP)
 
 
 def purged(db: Connection, source: str) -> set[tuple[str, str]]:
+    """The (content hash, path) pairs that a purge keeps out. An empty path stands for every path."""
     c = tables.purged.c
     return {
-        (it.content_hash, it.path)
-        for it in db.execute(select(c.content_hash, c.path).where(c.source == source))
+        (row.content_hash, row.path) for row in db.execute(select(tables.purged).where(c.source == source))
     }
 
 
 def sources(db: Connection) -> dict[str, Source]:
     found = db.execute(select(tables.sources).order_by(tables.sources.c.name))
     return {
-        it.name: Source(it.name, SourceSettings.model_validate(it.settings), it.configured) for it in found
+        row.name: Source(row.name, SourceSettings.model_validate(row.settings), row.configured)
+        for row in found
     }
 
 
 def save_source(db: Connection, source: Source, formerly: Collection[str] = ()) -> None:
-    """It inherits the past of the sources that it was `formerly`."""
+    """Stores a source. It inherits the past settings of the sources named in `formerly`."""
     values = {"name": source.name, "settings": source.settings.model_dump(mode="json")}
-    past = sorted({digest(source.settings)}.union(*(_past(db, it) for it in (source.name, *formerly))))
+    past = sorted({digest(source.settings)}.union(*(_past(db, name) for name in (source.name, *formerly))))
     upsert(db, tables.sources, [values | {"configured": source.configured, "past": past}])
 
 
@@ -95,7 +96,7 @@ def forget_source(db: Connection, name: str) -> None:
 
 def rule_states(db: Connection, source: str) -> dict[str, RuleState]:
     found = db.execute(select(tables.access_rules).where(tables.access_rules.c.source == source))
-    return {it.glob: RuleState(it.example, it.dead, it.acknowledged) for it in found}
+    return {row.glob: RuleState(row.example, row.dead, row.acknowledged) for row in found}
 
 
 def save_rule_states(db: Connection, source: str, states: Mapping[str, RuleState]) -> None:

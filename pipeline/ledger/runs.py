@@ -1,4 +1,4 @@
-"""The record of operations: how each ended and what it counted, with none of its paths."""
+"""The record of runs: how each operation ended and what it counted. It holds no document's path."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -10,24 +10,22 @@ from ragline.pipeline.ledger.tables import runs
 from ragline.schemas.reports import Listed, Run
 from ragline.schemas.upkeep import Check
 
-ENDED = ("done", "needs a person")  # The outcomes of those that ran to their end.
-UNFINISHED = "unfinished"  # It is running, or was killed.
-LISTING = ("sync", "reconcile")
-_MOST = 3000  # That a search through summaries reads: a month of syncs on the default schedule.
+ENDED = ("done", "needs a person")  # The outcomes of a run that reached its end.
+UNFINISHED = "unfinished"  # The outcome of a run that is still going, or was killed.
+LISTING = ("sync", "reconcile")  # The operations that list whole sources.
+_MOST = 3000  # How many runs a search of their summaries reads: a month of syncs on the default schedule.
 _c = runs.c
 
 
 def save(
     db: Connection, id: int | None, operation: str, started_at: float, outcome: str, summary: JsonValue
 ) -> int:
-    """Adds a run, or with the id that this gave, changes it."""
+    """Adds a run and returns its id. Given that id, it updates the run."""
     values = {"operation": operation, "started_at": started_at, "outcome": outcome, "summary": summary}
     values["seconds"] = time.time() - started_at
-    # gc may have removed it meanwhile, and SQLite then gives its id to the next.
-    if (
-        id
-        and db.execute(runs.update().where(_c.id == id, _c.started_at == started_at).values(values)).rowcount
-    ):
+    # The start is compared too, because gc may have removed the run and SQLite then reuses its id.
+    update = runs.update().where(_c.id == id, _c.started_at == started_at)
+    if id and db.execute(update.values(values)).rowcount:
         return id
     return int(db.execute(runs.insert().values(values).returning(_c.id)).scalar_one())
 
@@ -47,7 +45,8 @@ def last_listings(db: Connection, sources: Collection[str]) -> dict[str, tuple[L
     found: dict[str, tuple[Listed, Run]] = {}
     for run in newest(db, _MOST, _c.operation.in_(LISTING), _c.outcome.in_(ENDED)):
         if isinstance(listed := run.summary.get("listed"), dict):
-            found = {it: (Listed.model_validate(listed[it]), run) for it in sources if it in listed} | found
+            names = (name for name in sources if name in listed)
+            found = {name: (Listed.model_validate(listed[name]), run) for name in names} | found
         if len(found) == len(sources):
             break
     return found
@@ -71,7 +70,7 @@ def last_build(db: Connection, generation: int) -> Run | None:
 
 
 def checks(db: Connection) -> dict[int, list[tuple[Check, Run]]]:
-    """By generation, the last result of each of its checks."""
+    """For each generation, the last result of each of its checks, with the run that made it."""
     found: dict[int, dict[str, tuple[Check, Run]]] = {}
     for run in newest(db, _MOST, _c.operation.in_(["rebuild", "promote", "rollback"])):
         generation, results = run.summary.get("generation"), run.summary.get("checks")

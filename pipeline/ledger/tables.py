@@ -1,6 +1,6 @@
-"""The ledger's tables. Times are seconds since the epoch.
+"""The ledger's tables. Times are seconds since the epoch. schemas/ledger.py explains most columns.
 
-Partial indexes are partial on PostgreSQL too, by the migrations. To say so here would import its dialect.
+The migrations make the partial indexes partial on PostgreSQL too. Saying so here would import its dialect.
 """
 
 from sqlalchemy import (
@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
-# One row. A collection on a server records both, so that no other ledger, or older copy, can take it.
+# One row. The index stores both values too, so that it can refuse another ledger or an older copy.
 identity = Table(
     "identity",
     metadata,
@@ -35,7 +35,7 @@ sources = Table(
     Column("name", Text, primary_key=True),
     Column("settings", JSON, nullable=False),
     Column("configured", Boolean, nullable=False),
-    Column("past", JSON, nullable=False),  # The digests of the settings that it has had.
+    Column("past", JSON, nullable=False),  # The digests of all the settings that the source has had.
 )
 
 documents = Table(
@@ -49,6 +49,7 @@ documents = Table(
     Column("stage", Text),
     Column("reason", Text),
     Column("retryable", Boolean, nullable=False),
+    Column("skip_kind", Text),
     Column("listing_key", Text),
     Column("attempt", Text),
     Column("sidecar", Text),
@@ -64,7 +65,8 @@ documents = Table(
     Column("points_key", Text),
     Column("own_list", Text),
     Column("hold", Text),
-    Column("access", Text),  # As `Labels.access`.
+    Column("tenant", Text),  # This and `access` repeat the labels, so that queries can filter on them.
+    Column("access", Text),
     Column("sketch", LargeBinary),
     Column("acknowledged", Text),
     Column("created_at", Double, nullable=False),
@@ -78,11 +80,11 @@ documents = Table(
     Index("documents_in_order", "source", "path").ddl_if(dialect="sqlite"),
 )
 
-# Deleted and replaced texts, with the access that each last had. One goes when gc or purge takes its parse.
+# Deleted and replaced texts, with their last access. A row is removed when gc or purge erases its parse.
 former_texts = Table(
     "former_texts",
     metadata,
-    Column("id", Text, primary_key=True),  # Of the document.
+    Column("id", Text, primary_key=True),  # The document's id.
     Column("parse_key", Text, primary_key=True),
     *(Column(name, Text, nullable=False) for name in ("source", "path", "labels", "access")),
     *(Column(name, Text) for name in ("sidecar", "own_list", "hold")),
@@ -112,12 +114,7 @@ generations = Table(
     Column("backend", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("changed_at", Double, nullable=False),
-    Index(
-        "one_live_generation",
-        "state",
-        unique=True,
-        sqlite_where=text("state = 'live'"),
-    ),
+    Index("one_live_generation", "state", unique=True, sqlite_where=text("state = 'live'")),
 )
 
 placements = Table(
@@ -145,7 +142,7 @@ placements = Table(
     Index("placements_totals", "generation", "finished", "points", "points_key"),
 )
 
-# Parsed documents and their cuts, as compressed JSON, by the digest of all that they were made from.
+# The stages' cached results, such as parses and chunks, as compressed JSON. See `cache.lineage` for the keys.
 blobs = Table(
     "blobs",
     metadata,
@@ -153,7 +150,7 @@ blobs = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-# Which documents have used a blob, and when last: what purge and gc go by.
+# Which documents have used each blob, and when they last did. Purge and gc find blobs through this table.
 holdings = Table(
     "holdings",
     metadata,
@@ -167,7 +164,7 @@ purged = Table(
     metadata,
     Column("source", Text, primary_key=True),
     Column("content_hash", Text, primary_key=True),
-    Column("path", Text, primary_key=True),  # Empty: under any name.
+    Column("path", Text, primary_key=True),  # If empty, the bytes are kept out under every path.
 )
 
 vectors = Table(
@@ -189,6 +186,7 @@ audit = Table(
     Column("version", Integer, nullable=False),
     Column("content_hash", Text, nullable=False),
     Column("detail", Text, nullable=False),
+    Column("tenant", Text),
 )
 
 runs = Table(
@@ -202,7 +200,7 @@ runs = Table(
     Column("summary", JSON, nullable=False),
 )
 
-WAITING = "state = 'queued' AND attempts = 0"
+WAITING = "state = 'queued' AND attempts = 0"  # A job that has not had its first try.
 
 jobs = Table(
     "jobs",
@@ -225,6 +223,7 @@ jobs = Table(
     Index("one_waiting_job", "key", unique=True, sqlite_where=text(WAITING)),
 )
 
+# The job that each webhook delivery or request became, so that a repeat of it gets the same job.
 deliveries = Table(
     "deliveries",
     metadata,

@@ -1,4 +1,7 @@
-"""The texts that a source holds or has held, each with its access."""
+"""The current and former texts of a source, with their access, for the check for moved and copied files.
+
+Every `parse_key` here names the plain parse, so the check does not depend on later stages.
+"""
 
 from collections.abc import Sequence
 from math import inf
@@ -7,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from ragline.pipeline.ledger.cache import plain_parse
-from ragline.pipeline.ledger.engine.database import batched
+from ragline.pipeline.ledger.engine.database import execute_in
 from ragline.pipeline.ledger.tables import audit, blobs, documents, former_texts
 from ragline.schemas.access import Hold, Labels, OwnList
 
@@ -23,7 +26,7 @@ class Sketched(NamedTuple):
 
 
 class Text(NamedTuple):
-    id: str  # Of its document.
+    id: str  # Its document's id.
     parse_key: str
     path: str
     labels: Labels
@@ -35,17 +38,17 @@ class Text(NamedTuple):
 
 
 def has_other_access(db: Connection, source: str, access: str) -> bool:
-    """Whether any text of the source has other readers than these."""
-    ends = (
-        db.scalar(select(end(table.c.access)).where(table.c.source == source))
+    """Whether any text of the source has another `Labels.access` than this one."""
+    extremes = (
+        db.scalar(select(extreme(table.c.access)).where(table.c.source == source))
         for table in (documents, former_texts)
-        for end in (func.min, func.max)
+        for extreme in (func.min, func.max)
     )
-    return any(it not in (None, access) for it in ends)
+    return any(found not in (None, access) for found in extremes)
 
 
 def sketches(db: Connection, source: str) -> list[Sketched]:
-    """The current texts are read first, so one that is replaced meanwhile is not missed."""
+    """The sketches of all texts. Current ones are read first, so one that is replaced meanwhile is found."""
     return [
         Sketched(id, plain_parse(parse_key), access, sketch, current=table is documents)
         for table in (documents, former_texts)
@@ -70,12 +73,12 @@ def current(db: Connection, id: str) -> list[Text]:
 
 
 def with_sidecar(db: Connection, source: str, sidecar: str) -> list[Text]:
-    now, former = ((it.c.source == source) & (it.c.sidecar == sidecar) for it in (documents, former_texts))
+    now, former = ((c.source == source) & (c.sidecar == sidecar) for c in (documents.c, former_texts.c))
     return _current(db, now) + _former(db, former)
 
 
 def ended_since(db: Connection, source: str, moment: float) -> list[Text]:
-    """Of those that had a sidecar."""
+    """The texts that had a sidecar, and were deleted or replaced after that moment."""
     c = former_texts.c
     return _former(db, (c.source == source) & (c.ended_at > moment) & c.sidecar.is_not(None))
 
@@ -87,12 +90,9 @@ def last_change(db: Connection, id: str) -> float:
 
 def forget(db: Connection, ids: Sequence[str] = ()) -> None:
     """Removes the former texts of these documents, and all whose parse has been erased."""
-    c = former_texts.c
-    for which in (
-        *map(c.id.in_, batched(ids)),
-        ~select(blobs.c.key).where(blobs.c.key == c.parse_key).exists(),
-    ):
-        db.execute(former_texts.delete().where(which))
+    execute_in(db, former_texts.delete(), former_texts.c.id, ids)
+    has_parse = select(blobs.c.key).where(blobs.c.key == former_texts.c.parse_key).exists()
+    db.execute(former_texts.delete().where(~has_parse))
 
 
 def _current(db: Connection, where: ColumnElement[bool]) -> list[Text]:
@@ -103,9 +103,8 @@ def _current(db: Connection, where: ColumnElement[bool]) -> list[Text]:
 def _former(db: Connection, where: ColumnElement[bool]) -> list[Text]:
     c = former_texts.c
     live = select(documents.c.id).where(documents.c.id == c.id, documents.c.labels.is_not(None)).exists()
-    return list(
-        map(_text, db.execute(select(*(c[name] for name in _SHARED), c.ended_at, ~live).where(where)))
-    )
+    query = select(*(c[name] for name in _SHARED), c.ended_at, ~live).where(where)
+    return [_text(row) for row in db.execute(query)]
 
 
 def _text(row: Sequence[Any]) -> Text:

@@ -4,12 +4,15 @@ import shutil
 import signal
 import sqlite3
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from sqlalchemy import Engine, event, text
 
+from ragline.pipeline.ledger import records
 from ragline.pipeline.ledger.engine import database
+from ragline.schemas.config import LedgerSettings
 from ragline.schemas.errors import TransientError
 from tests.http.running import Server
 
@@ -128,3 +131,16 @@ def test_a_backup_that_is_copied_over_an_open_ledger_is_refused(home, tmp_path):
         with pytest.raises(TransientError, match="replaced"), kb.ledger.begin():
             pass
         assert "stop every Ragline process" in home.run("reconcile", status=2).stderr
+
+
+def test_threads_can_read_a_ledger_that_does_not_exist_yet(tmp_path):
+    ledger = database.Ledger(LedgerSettings(), tmp_path / "none", create=False)
+
+    def read(_):
+        with ledger.begin() as db:
+            return records.generations(db)
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(read, range(50))) == [[]] * 50
+    ledger.close()
+    assert not (tmp_path / "none").exists()

@@ -1,1 +1,1 @@
-"""The database under the ledger: connections, locks, and SQLite's file."""
+"""The database under the ledger: connections, locks, and the backup and repair of SQLite's file."""

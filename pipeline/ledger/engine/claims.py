@@ -1,6 +1,6 @@
-"""Named locks that last as long as some work does, and die with their holder.
+"""Claims: named locks that show that some work is running, and end when their process does.
 
-`is_claimed` takes the lock shared for an instant, so `claim` waits a moment before it gives up.
+`is_claimed` holds the lock in shared mode for an instant, so `claim` waits a moment before it gives up.
 """
 
 import fcntl
@@ -18,7 +18,7 @@ _WAIT_SECONDS = 1.0
 
 @contextmanager
 def claim(ledger: Ledger, name: str, refusal: str) -> Iterator[None]:
-    """Raises `refusal` if another has the claim."""
+    """Holds the claim during the block. If someone else has it, raises an error with the text `refusal`."""
     with ExitStack() as stack:
         if ledger.file:
             file = stack.enter_context(_path(ledger.file, name).open("ab"))

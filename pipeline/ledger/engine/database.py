@@ -4,14 +4,15 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, StaticPool, Table, create_engine, event, inspect, text
-from sqlalchemy.engine import ExceptionContext
+from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, event, inspect, sql, text
+from sqlalchemy.engine import URL, ExceptionContext
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from ragline.pipeline.ledger.engine import snapshot
@@ -25,8 +26,9 @@ FILE_NAME = "ledger.db"
 MIGRATIONS = Path(__file__).parent.with_name("migrations")
 _BUSY_SECONDS = 60  # How long a statement waits for another connection to SQLite.
 VERSION_INDEX = "sqlite_autoindex_alembic_version_1"  # It holds a second copy of the schema's version.
+_BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED")
 # A full disk can show as any of the last three, depending on which file SQLite could not grow or create.
-_TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+_TRANSIENT = (*_BUSY, "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 class Damaged(RaglineError):
@@ -34,10 +36,12 @@ class Damaged(RaglineError):
 
 
 class Ledger:
+    """The open database. Threads may share it: each transaction and write lock belongs to one thread."""
+
     def __init__(self, settings: LedgerSettings, state: Path, create: bool) -> None:
         """Without `create`, a SQLite ledger that does not exist reads as an empty one and leaves no file."""
         self._state = state
-        self._held = threading.local()
+        self._lock_owner = threading.local()  # Has `session` in the thread that holds the write lock.
         self._seen: os.stat_result | None = None  # The SQLite file, as it was at the last check.
         self._replaced = False
         self.file = None if settings.url else state / FILE_NAME
@@ -52,8 +56,7 @@ class Ledger:
             self.engine, self.name = _sqlite(self.file), str(self.file)
             self._accept_backup(self.file)
         else:
-            self.engine, self.name = create_engine("sqlite://", poolclass=StaticPool), "(none yet)"
-            metadata.create_all(self.engine)
+            self.engine, self.name = _empty_in_memory(), "(none yet)"
             return
         with self.repairing():  # Reconcile cannot repair a ledger that it cannot open.
             self._migrate()
@@ -61,11 +64,11 @@ class Ledger:
 
     @contextmanager
     def begin(self, busy_seconds: float | None = None) -> Iterator[Connection]:
-        """Inside the write lock on PostgreSQL, this is the lock's own session: none outlives its lock.
+        """A transaction. On PostgreSQL it uses the write lock's session, so it cannot outlive a lost lock.
 
         `busy_seconds` shortens the wait for another writer on SQLite.
         """
-        session: Connection | None = getattr(self._held, "session", None)
+        session: Connection | None = getattr(self._lock_owner, "session", None)
         self._check_file()
         with self.explained():
             if session is None:
@@ -79,7 +82,7 @@ class Ledger:
         self._check_file()  # A commit to a file that was deleted meanwhile must not count as done.
 
     def _check_file(self) -> None:
-        """SQLite would go on using a file that was deleted or replaced, and its writes would be lost."""
+        """Raises if the file was deleted or replaced. SQLite would go on using it and lose the writes."""
         if not self.file or not self._seen:
             return
         try:
@@ -99,7 +102,7 @@ class Ledger:
             )
 
     def _accept_backup(self, file: Path) -> None:
-        """A restored backup becomes the ledger, unless SQLite would apply the old ledger's log to it."""
+        """Turns a restored backup into the ledger. Raises if SQLite would apply the old ledger's log."""
         if not snapshot.is_backup(file):
             return
         with locked(file):
@@ -122,7 +125,7 @@ class Ledger:
 
     @contextmanager
     def repairing(self) -> Iterator[None]:
-        """Damage that is met in here calls for a backup, since another reconcile would not help."""
+        """Makes a `Damaged` error from this block advise a restore, since a reconcile cannot help."""
         try:
             yield
         except Damaged as error:
@@ -132,31 +135,31 @@ class Ledger:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """The write lock. Hold it for one short batch. A thread that has it may take it again."""
-        if hasattr(self._held, "session"):
+        """Takes the write lock. Hold it for one short batch. A thread that has it may take it again."""
+        if hasattr(self._lock_owner, "session"):
             yield
             return
         with ExitStack() as stack:
             if self.file:
-                self._held.session = stack.enter_context(locked(self._state / "write"))
+                self._lock_owner.session = stack.enter_context(locked(self._state / "write"))
             else:
                 from ragline.pipeline.ledger.engine import postgresql
 
                 stack.enter_context(self.explained())
-                self._held.session = stack.enter_context(postgresql.locked(self.engine))
-            stack.callback(delattr, self._held, "session")
+                self._lock_owner.session = stack.enter_context(postgresql.locked(self.engine))
+            stack.callback(delattr, self._lock_owner, "session")
             yield
 
     def scrub(self) -> None:
-        """Rewrites the files that deleted rows still lie in."""
+        """Rewrites the database's files, so that the bytes of deleted rows leave the disk."""
         if self.file:
             self.execute_alone("VACUUM")
             self._empty_log()
         else:
-            self.execute_alone("VACUUM FULL documents, audit, blobs, vectors, pushed")
+            self.execute_alone("VACUUM FULL documents, former_texts, audit, blobs, vectors, pushed")
 
     def _empty_log(self) -> None:
-        """A checkpoint that a reader holds up raises nothing. It says so in its first column."""
+        """Empties the write-ahead log. A checkpoint that a reader blocks returns 1 and does not raise."""
         deadline = time.monotonic() + _BUSY_SECONDS
         with self.begin() as db:
             while db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
@@ -168,7 +171,7 @@ class Ledger:
                 time.sleep(0.01)
 
     def execute_alone(self, statement: str, *values: str) -> None:
-        """For what cannot run inside a transaction."""
+        """Runs a statement that cannot be part of a transaction, such as VACUUM."""
         self._check_file()
         with self.explained(), self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
             db.exec_driver_sql(statement, values)
@@ -197,7 +200,7 @@ class Ledger:
         self.engine.dispose()
 
     def _migrate(self) -> None:
-        # Alembic takes 0.4 s to import, so the newest revision is read off the files' names.
+        # Alembic takes 0.4 s to import, so the revisions are read from the files' names.
         known = sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
         try:
             current = self._schema_version("alembic_version")
@@ -222,8 +225,16 @@ class Ledger:
 
     def _schema_version(self, table: str) -> str | None:
         with self.begin() as db:
-            stamped = inspect(db).has_table("alembic_version")
-            return db.scalar(text(f"SELECT version_num FROM {table}")) if stamped else None
+            migrated = inspect(db).has_table("alembic_version")
+            return db.scalar(text(f"SELECT version_num FROM {table}")) if migrated else None
+
+
+def _empty_in_memory() -> Engine:
+    """An empty ledger in memory. All of the pool's connections share it, so any thread can read it."""
+    url = f"sqlite:///file:{uuid.uuid4().hex}?mode=memory&cache=shared&uri=true"
+    engine = create_engine(url, poolclass=QueuePool, connect_args={"check_same_thread": False})
+    metadata.create_all(engine)
+    return engine
 
 
 def _sqlite(file: Path) -> Engine:
@@ -258,26 +269,25 @@ def _sqlite(file: Path) -> Engine:
 
 
 def _wait_while_busy(execute: Callable[[], object], context: Any) -> bool:
-    """Waits in Python, because Ctrl-C cannot end SQLite's own wait. True tells SQLAlchemy that it has run."""
+    """Retries a statement while SQLite is busy, and returns True to tell SQLAlchemy that it has run.
+
+    The waiting is done in Python, because Ctrl-C cannot interrupt SQLite's own wait.
+    """
     deadline = time.monotonic() + context.execution_options.get("busy_seconds", _BUSY_SECONDS)
     while True:
         try:
             execute()
             return True
         except sqlite3.OperationalError as error:
+            code = getattr(error, "sqlite_errorname", "")
             # A transaction that has read an outdated snapshot can never write, however long it waits.
-            outdated = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY_SNAPSHOT
-            if not _is_busy(error) or outdated or time.monotonic() >= deadline:
+            if not code.startswith(_BUSY) or code == "SQLITE_BUSY_SNAPSHOT" or time.monotonic() >= deadline:
                 raise
         time.sleep(0.005)
 
 
-def _is_busy(error: BaseException | None) -> bool:
-    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
-
-
 def insert_into(db: Connection, table: Table) -> Any:
-    """The dialect's own INSERT. Both of ours spell ON CONFLICT alike."""
+    """The dialect's own INSERT, which has ON CONFLICT. SQLite's and PostgreSQL's have the same methods."""
     return import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
 
 
@@ -294,5 +304,20 @@ def upsert(db: Connection, table: Table, rows: Sequence[dict[str, Any]], overwri
 
 
 def batched(items: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:
-    """The default size keeps an IN list under the databases' limits on parameters."""
+    """Splits items into batches. The default size keeps an IN list within both databases' limits."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def select_in(
+    db: Connection, query: sql.Select[*tuple[Any, ...]], column: sql.ColumnElement[T], values: Collection[T]
+) -> Iterator[Any]:
+    """Yields the rows of a query whose column has one of these values, however many values there are."""
+    for batch in batched(list(values)):
+        yield from db.execute(query.where(column.in_(batch)))
+
+
+def execute_in(
+    db: Connection, statement: sql.Update | sql.Delete, column: sql.ColumnElement[T], values: Collection[T]
+) -> int:
+    """Updates or deletes the rows whose column has one of these values, and returns how many it changed."""
+    return sum(db.execute(statement.where(column.in_(batch))).rowcount for batch in batched(list(values)))

@@ -1,4 +1,4 @@
-"""What differs on PostgreSQL: connecting, and the locks."""
+"""Connects to a PostgreSQL ledger, and implements the write lock and claims with advisory locks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +8,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from ragline.schemas.errors import RaglineError, TransientError
 
-# Knowledge bases in two schemas of one database have a lock each.
+# The key includes the schema, so that knowledge bases in one database do not share a lock.
 _KEY = "hashtext(:name), hashtext(current_schema())"
 _WRITE_LOCK = "ragline"
 _LOCK_SECONDS = 600
@@ -38,7 +38,7 @@ def connect(address: str) -> Engine:
 
 
 def refuse_transaction_pooler(engine: Engine, name: str) -> None:
-    """The write lock belongs to a server session, so each connection must keep a session to itself."""
+    """Raises unless each connection keeps its own server session, which the write lock belongs to."""
 
     def session_of(connection: Connection) -> int:
         with connection.begin():
@@ -46,10 +46,10 @@ def refuse_transaction_pooler(engine: Engine, name: str) -> None:
 
     with engine.connect() as first:
         session, driver = session_of(first), first.connection.driver_connection
-        if driver and driver.info.backend_pid == session:  # A pooler gives its clients ids of its own.
+        if driver and driver.info.backend_pid == session:  # A pooler would give another id.
             return
         with engine.connect() as second:
-            # In this order it shows a pooler that reuses its last session, and one that takes turns.
+            # This order of calls detects a pooler that reuses its last session, and one that rotates them.
             if session != session_of(second) == session_of(second) and session == session_of(first):
                 return
     raise RaglineError(
@@ -60,7 +60,7 @@ def refuse_transaction_pooler(engine: Engine, name: str) -> None:
 
 @contextmanager
 def locked(engine: Engine) -> Iterator[Connection]:
-    """An advisory lock ends with its session, and its waiters are served in order."""
+    """Holds the write lock and yields its session. The lock ends with the session, and waiters queue."""
     with engine.connect() as session:
         try:
             if not _acquire(session, _WRITE_LOCK, _LOCK_SECONDS):
@@ -71,13 +71,13 @@ def locked(engine: Engine) -> Iterator[Connection]:
             yield session
             _release(session, _WRITE_LOCK)
         except BaseException:
-            session.invalidate()  # Not back into the pool with the lock.
+            session.invalidate()  # It may still hold the lock, so it must not return to the pool.
             raise
 
 
 @contextmanager
 def claimed(engine: Engine, name: str, seconds: float) -> Iterator[bool]:
-    """Gives whether the claim was taken within that time."""
+    """Holds a claim during the block, and yields whether it could be taken within that time."""
     with engine.connect() as session:
         session.detach()  # It is closed at the end, so that the pool never gets it back with the claim.
         session.exec_driver_sql(_NO_IDLE_TIMEOUT)
@@ -87,7 +87,7 @@ def claimed(engine: Engine, name: str, seconds: float) -> Iterator[bool]:
             yield taken
         finally:
             if taken:
-                with suppress(DBAPIError):  # A session that was lost has let go already.
+                with suppress(DBAPIError):  # A session that was lost has already released it.
                     _release(session, f"ragline {name}")
 
 

@@ -9,7 +9,7 @@ from ragline.pipeline.ledger.engine.database import VERSION_INDEX, Ledger
 from ragline.pipeline.ledger.tables import metadata
 from ragline.schemas.errors import RaglineError, TransientError
 
-# Their rows can be made again, or done without.
+# Rows that these tables lose can be made again, or are not needed.
 _EXPENDABLE = ("blobs", "vectors", "placements", "runs", "deliveries")
 _VERSION = "alembic_version"
 _FREE_PAGES = "the list of free pages"
@@ -27,7 +27,7 @@ def damaged_tables(ledger: Ledger) -> list[str]:
 
 
 def rewrite(ledger: Ledger, tables: Sequence[str]) -> str | None:
-    """Changes nothing, and returns the table's name, if one has lost rows that nothing can replace."""
+    """Rewrites these tables. If one has lost irreplaceable rows, returns its name and changes nothing."""
     # SQLite lets no transaction write once it has met damage, so another connection does the reading.
     with ledger.writing(), _connected(ledger) as reader, _connected(ledger) as db:
         db.execute("BEGIN IMMEDIATE")
@@ -35,7 +35,7 @@ def rewrite(ledger: Ledger, tables: Sequence[str]) -> str | None:
             schema = "FROM sqlite_master WHERE tbl_name = ?"
             statements = db.execute(f"SELECT sql {schema} AND sql NOT NULL ORDER BY type DESC", [table])
             creation = [sql for (sql,) in statements]
-            # DROP TABLE would walk the damaged pages. Instead we forget them, and VACUUM reclaims them.
+            # DROP TABLE would read the damaged pages. So only the schema entry goes, and VACUUM frees them.
             [version] = db.execute("PRAGMA schema_version").fetchone()
             db.execute("PRAGMA writable_schema = ON")
             db.execute(f"DELETE {schema}", [table])
@@ -55,7 +55,7 @@ def rewrite(ledger: Ledger, tables: Sequence[str]) -> str | None:
 
 
 def _rows(db: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...] | None]:
-    """Each row, or None for one that is lost. The table or an index may name rows that the other cannot."""
+    """Yields each row, or None for a lost one. The indexes may list rows that a damaged table cannot."""
     if table == _VERSION:  # Its index holds the whole row.
         with suppress(sqlite3.DatabaseError):
             yield db.execute(f"SELECT version_num FROM {table} INDEXED BY {VERSION_INDEX}").fetchone()
@@ -80,7 +80,7 @@ def _rows(db: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...] | None
 def _passes(db: sqlite3.Connection, check: str) -> bool:
     try:
         return bool(db.execute(check).fetchall() == [("ok",)])
-    except sqlite3.OperationalError:  # It is busy or out of reach, which is no damage.
+    except sqlite3.OperationalError:  # A busy or unreachable file is not a damaged one.
         raise
     except sqlite3.DatabaseError:
         return False

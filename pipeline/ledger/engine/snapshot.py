@@ -1,4 +1,4 @@
-"""A SQLite ledger's file on its own, such as a backup: without its write-ahead log, and not migrated."""
+"""Reads and flags a SQLite ledger's file, such as a backup, without its log and without migrating it."""
 
 import sqlite3
 from contextlib import closing
@@ -19,7 +19,7 @@ class Summary(NamedTuple):
 
 
 def summary(file: Path) -> Summary | None:
-    """None unless the file is a ledger that has indexed something."""
+    """Which ledger the file holds, and how recent it is. None if it is no ledger or has indexed nothing."""
     try:
         with closing(_read_only(file)) as db:
             first = db.execute("SELECT created_at FROM generations ORDER BY id").fetchone()
@@ -32,14 +32,14 @@ def summary(file: Path) -> Summary | None:
 
 
 def flag_as_backup(file: Path, run: int | None) -> None:
-    """Also ends the run that made this backup, which was still under way when it was copied."""
+    """Flags a copy as a backup. In the copy, it also marks the run that is making it as done."""
     with closing(sqlite3.connect(file, isolation_level=None)) as db:
         db.execute(f"PRAGMA application_id = {_BACKUP_FLAG}")
         db.execute("UPDATE runs SET outcome = 'done' WHERE id = ?", [run])
 
 
 def is_backup(file: Path) -> bool:
-    """SQLite reads the flag, because closing the file ourselves would drop this process's locks on it."""
+    """Reads the flag through SQLite, since closing a handle of our own would drop this process's locks."""
     try:
         with closing(_read_only(file)) as db:
             return bool(db.execute("PRAGMA application_id").fetchone()[0] == _BACKUP_FLAG)

@@ -1,4 +1,4 @@
-"""Alembic's entry point. The ledger hands it a connection that is inside a transaction."""
+"""Alembic's entry point. The ledger passes it a connection whose transaction is already open."""
 
 from alembic import context
 

@@ -1,19 +1,23 @@
-"""Held access, acknowledged failures, left-out documents, and each path's outcome in a job."""
+"""Held access, acknowledged failures, left-out documents, and each path's outcome in a job.
 
+It has its own copies of `Labels.access` and `shingles.sketch`, so that later changes to them cannot alter it.
+"""
+
+import hashlib
 import json
+import string
 import zlib
 
+import numpy as np
 import sqlalchemy as sa
 from alembic import op
-
-from ragline.pipeline.enrich.shingles import shingles, sketch
-from ragline.schemas.access import OPEN, Labels, OwnList
 
 revision = "0003"
 down_revision = "0002"
 
 _HELD = sa.text("hold IS NOT NULL")
 _LEFT_OUT = sa.text("stage IS NOT NULL")
+_NO_PUNCTUATION = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 
 
 def upgrade() -> None:
@@ -73,12 +77,22 @@ def _describe_documents(db: sa.Connection) -> None:
 
 
 def _columns(id: str, stored_labels: str, sidecar: str | None, parse: bytes | None) -> dict[str, object]:
-    labels = Labels.model_validate_json(stored_labels)
-    own = OwnList(acl=labels.document_acl, in_sidecar=bool(sidecar))
+    labels = json.loads(stored_labels)
+    own_acl = labels["document_acl"]
+    access = hashlib.sha256(json.dumps([labels["tenant"], labels["acl"], own_acl]).encode()).hexdigest()[:16]
+    own_list = None if own_acl == ["*"] else json.dumps({"acl": own_acl, "in_sidecar": bool(sidecar)})
     try:
         blocks = json.loads(zlib.decompress(parse or b""))["blocks"]
-        sketched = sketch(shingles("\n".join(block["text"] for block in blocks)))
+        sketch = _sketch("\n".join(block["text"] for block in blocks))
     except (zlib.error, ValueError):  # A damaged parse must not keep the ledger from opening.
-        sketched = None
-    stated = None if own.acl == OPEN else own.model_dump_json()
-    return {"id": id, "access": labels.access, "own": stated, "sketch": sketched}
+        sketch = None
+    return {"id": id, "access": access, "own": own_list, "sketch": sketch}
+
+
+def _sketch(text: str) -> bytes:
+    """The 16 smallest hashes of three words in a row, and a checksum of all such hashes."""
+    words = text.casefold().encode().translate(_NO_PUNCTUATION).split()
+    crcs = np.fromiter(map(zlib.crc32, words + [b""] * (3 - len(words))), np.uint32)
+    shingles = np.unique(crcs[:-2] * 0x9E3779B1 + crcs[1:-1] * 0x85EBCA77 + crcs[2:] * 0xC2B2AE3D)
+    packed = shingles.astype("<u4").tobytes()
+    return packed[: 16 * 4] + zlib.crc32(packed).to_bytes(4, "little")
