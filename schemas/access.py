@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
-from ragline.schemas.base import Frozen, digest
+from ragline.schemas.base import Frozen, ValidText, digest
 
 DEFAULT_TENANT = "default"
 EVERYONE = "*"
@@ -16,7 +16,7 @@ def normal_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-Name = Annotated[str, AfterValidator(normal_name), Field(min_length=1)]
+Name = Annotated[ValidText, AfterValidator(normal_name), Field(min_length=1)]
 Acl = Annotated[
     tuple[Name, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),

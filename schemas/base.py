@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+ValidText = Annotated[str, Field(min_length=0)]  # With any constraint, pydantic refuses invalid Unicode.
 
 
 class Frozen(BaseModel):

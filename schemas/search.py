@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from ragline.schemas.access import Metadata
-from ragline.schemas.base import Frozen
+from ragline.schemas.base import Frozen, ValidText
 
 _Value = str | int | float | bool
-_Text = Annotated[str, Field(min_length=0)]  # With a constraint, pydantic refuses invalid Unicode.
 Mode = Literal["hybrid", "dense", "bm25"]
 Question = Annotated[str, Field(max_length=20_000)]
 
@@ -29,7 +28,7 @@ def _as_texts(given: object) -> dict[str, tuple[str, ...]]:
 
 
 Filter = Annotated[
-    dict[_Text, tuple[_Text, ...]],
+    dict[ValidText, tuple[ValidText, ...]],
     BeforeValidator(
         _as_texts, json_schema_input_type=dict[str, _Value | Annotated[list[_Value], Field(min_length=1)]]
     ),
