@@ -21,9 +21,9 @@ from fpdf import FPDF
 
 from benchmarks.measure import table
 from ragline.pipeline.chunk import chunk_document
-from ragline.pipeline.converge.generations import make_recipe
 from ragline.pipeline.embed import embedder
 from ragline.pipeline.parse import parse_document
+from ragline.pipeline.recipe import make_recipe
 from ragline.schemas.config import Config
 from ragline.schemas.document import Document
 

@@ -120,6 +120,8 @@ def section(model: type[BaseModel], name: str, prefix: str | None, header: str =
     """A TOML table, then those within it. A list of tables has one variable, and its keys have none."""
     schema, rows, within = model.model_json_schema(), [], []
     for key, field in model.model_fields.items():
+        if key not in schema["properties"]:  # Ragline fills it in, and users cannot set it.
+            continue
         path, variable = f"{name}.{key}".lstrip("."), prefix and prefix + key.upper()
         holder, inner = get_origin(field.annotation), model_in(field.annotation)
         meaning = field.description or ""

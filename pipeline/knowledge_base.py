@@ -1,5 +1,6 @@
-"""A knowledge base: one project's config, ledger and stores, open for use."""
+"""One project's config, ledger, stores and connectors, open for use."""
 
+import copy
 import threading
 import time
 from collections.abc import Sequence
@@ -9,12 +10,12 @@ from typing import Self
 from ragline.pipeline.ledger import placements, records
 from ragline.pipeline.ledger.engine import snapshot
 from ragline.pipeline.ledger.engine.database import FILE_NAME, Ledger
-from ragline.pipeline.sources import Connector
+from ragline.pipeline.sources import SourceReader
 from ragline.pipeline.sources.registry import open_connector
 from ragline.pipeline.store import Store
 from ragline.pipeline.store.edge import shard_files
 from ragline.schemas.base import digest
-from ragline.schemas.config import Project
+from ragline.schemas.config import Config, Project
 from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 from ragline.schemas.ledger import Generation, OwnerMark, Source
 
@@ -30,14 +31,24 @@ class KnowledgeBase:
         self.state = project.state
         self.backend = digest(self.config.qdrant.url) if self.config.qdrant.url else EMBEDDED
         self.shards = self.state / "qdrant"  # The folder of the embedded index.
-        self.adopting = False  # A person has said that this ledger owns the collections.
+        self.adopting = False  # Whether the owner's check is off. See `variant`.
         if create:
             _make_state(self.state, sqlite=not self.config.ledger.url)
         self.ledger = Ledger(self.config.ledger, self.state, create)
         self._stores: dict[str, Store] = {}
-        self._connectors: dict[str, tuple[Source, Connector]] = {}
+        self._connectors: dict[str, tuple[Source, SourceReader]] = {}
         self._owner_checked: dict[str, float] = {}  # By location, until when searches trust the check.
         self._mutex = threading.Lock()
+
+    def variant(self, config: Config | None = None, adopting: bool = False) -> Self:
+        """Returns a view for one operation, which shares the open ledger and stores and leaves this as it is.
+
+        `adopting` says that this ledger is taking the index over, so it may write whoever marked the index.
+        """
+        view = copy.copy(self)
+        view.config, view.adopting = config or self.config, adopting
+        view.project = self.project.model_copy(update={"config": view.config})
+        return view
 
     def store(self, generation: Generation) -> Store:
         with self._mutex:
@@ -45,7 +56,7 @@ class KnowledgeBase:
                 self._stores[generation.location] = self._open(generation)
             return self._stores[generation.location]
 
-    def connector(self, source: Source) -> Connector:
+    def connector(self, source: Source) -> SourceReader:
         with self._mutex:
             known, connector = self._connectors.get(source.name, (None, None))
             if known != source or not connector:
@@ -68,7 +79,7 @@ class KnowledgeBase:
         marks = self.store(generation).marks() if generation and url else []
         with self.ledger.begin() as db:
             known = records.generations(db)
-        live = next((it for it in known if it.state == "live"), None)
+        live = next((found for found in known if found.state == "live"), None)
         if shards and not known:
             self._check_new_ledger(shards)
         if live and live.backend != self.backend:
@@ -79,7 +90,7 @@ class KnowledgeBase:
             self._check_marks(marks)
 
     def check_owner_for_search(self, generation: Generation) -> None:
-        """The owner's check costs requests to a server, so searches share one for a few seconds."""
+        """As `check_owner`. That costs requests to a server, so searches share one for a few seconds."""
         if time.monotonic() >= self._owner_checked.get(generation.location, 0):
             self.check_owner(generation)
             self._owner_checked[generation.location] = time.monotonic() + _OWNER_CHECK_SECONDS
@@ -109,10 +120,10 @@ class KnowledgeBase:
         self.check_filled(live)
 
     def _check_new_ledger(self, shards: Sequence[Path]) -> None:
-        """An empty ledger beside an embedded index is a lost ledger, not a new installation."""
+        """Refuses an empty ledger beside an embedded index, since that is a lost ledger and not a new one."""
         if not self.ledger.file:
             # Several PostgreSQL ledgers can share a state folder, and one can succeed a SQLite ledger.
-            ours = [it for it in shards if shard_files.alias_of(it) == self.config.qdrant.alias]
+            ours = [shard for shard in shards if shard_files.alias_of(shard) == self.config.qdrant.alias]
             earlier = snapshot.summary(self.state / FILE_NAME)
             mark = shard_files.read_mark(ours[0]) if ours else None
             if not ours or (earlier and (not mark or mark.ledger == earlier.mark.ledger)):

@@ -2,12 +2,14 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from ragline.schemas.access import Hold, Labels, OwnList
+from ragline.schemas.access import Hold, Labels, Metadata, OwnList
 from ragline.schemas.base import digest, storable
 from ragline.schemas.config import SourceSettings
+from ragline.schemas.document import Document
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.recipe import Recipe
 from ragline.schemas.settings import Parser
@@ -20,6 +22,25 @@ SkipKind = Literal["purged", "unsupported", "other"]  # Code decides by this, an
 
 def document_id(source: str, path: str) -> str:
     return str(uuid.UUID(digest(source, path)))
+
+
+def steps_key(steps: Sequence[tuple[str, str]]) -> str:
+    """Stands for a list of enrichment steps, given as names and versions. Empty if there are none."""
+    return digest(steps)[:16] if steps else ""
+
+
+def steps_name(steps: Sequence[tuple[str, str]], metadata: Metadata) -> str:
+    """The part of a parse key that says which steps made the text, and what metadata they saw."""
+    return f"steps-{steps_key(steps)}-{digest(metadata)[:16]}" if steps else ""
+
+
+def steps_key_of(parse_key: str) -> str:
+    return parse_key.partition("/steps-")[2][:16]
+
+
+def shown_metadata(parse_key: str, labels: Labels, document: Document) -> Metadata:
+    """The metadata that readers see. Steps have had all of it, so after them only the document's counts."""
+    return document.metadata if steps_key_of(parse_key) else document.metadata | labels.metadata
 
 
 def failure_key(reason: str | None, attempt: str | None) -> str:

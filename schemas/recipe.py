@@ -43,3 +43,5 @@ class Recipe(Frozen):
     chunking: ChunkingSettings
     embedding: EmbeddingVersion
     average_length: float  # The length of a chunk that BM25 takes as average.
+    # The names and versions of the libraries and parser plugins that decide the result.
+    versions: tuple[tuple[str, str], ...] = Field((), exclude_if=lambda versions: not versions)

@@ -159,6 +159,8 @@ class Home:
         with tempfile.TemporaryDirectory() as folder:
             fresh = Home(Path(folder) / "fresh", self.model, self.docs)
             fresh.configure(self.settings)
+            for plugin in self.root.glob("*.py"):
+                shutil.copy(plugin, fresh.root)
             fresh.run("sync", status=None)
             assert not (found := differences(self.content(), fresh.content())), found
 

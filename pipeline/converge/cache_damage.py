@@ -1,4 +1,4 @@
-"""Finds the parses, cuts and vectors of a generation that are damaged or missing in the ledger."""
+"""Finds the parses, chunks and vectors of a generation that are damaged or missing in the ledger."""
 
 from dataclasses import dataclass, field
 
@@ -38,7 +38,9 @@ def _look(kb: KnowledgeBase, generation: Generation, damage: CacheDamage) -> Non
         ids = placements.holders(db, generation.id)
     for some in batched(ids, _BATCH):
         with kb.ledger.writing(), kb.ledger.begin() as db:  # So that gc erases nothing in between.
-            placed = [it for it in placements.by_document(db, generation.id, some).values() if it.points]
+            placed = [
+                found for found in placements.by_document(db, generation.id, some).values() if found.points
+            ]
             parts = _check(db, generation, placed, damage)
             for id, row in documents.by_id(db, list(parts)).items():
                 damage.documents[id] = (
@@ -47,7 +49,7 @@ def _look(kb: KnowledgeBase, generation: Generation, damage: CacheDamage) -> Non
 
 
 def discard_damaged(kb: KnowledgeBase, generation: Generation, damage: CacheDamage) -> None:
-    """The next `catch_up` then parses or embeds again."""
+    """Removes the damaged entries, so that the next `catch_up` parses or embeds again."""
     if damage.documents:
         with kb.ledger.writing(), kb.ledger.begin() as db:
             cache.discard(db, list(damage.blobs), generation.recipe.embedding.id, list(damage.vectors))
@@ -57,12 +59,15 @@ def discard_damaged(kb: KnowledgeBase, generation: Generation, damage: CacheDama
 def _check(
     db: Connection, generation: Generation, placed: list[Placement], damage: CacheDamage
 ) -> dict[str, str]:
-    """Adds the damaged blobs and vectors to `spoilt`. Returns, by document id, the part that is damaged."""
+    """Adds the damaged blobs and vectors to `damage`. Returns, by document id, the part that is damaged."""
     version, parts = generation.recipe.embedding, {}
-    parses = cache.readable(db, [it.parse_key for it in placed if it.parse_key])
-    cuts = cache.load_blobs(db, ChunkedDocument, [it.chunks_key for it in placed if it.chunks_key])
-    hashes = {key: [cache.text_hash(it.embedded_text) for it in cuts[key].chunks.children] for key in cuts}
-    vectors = cache.load_vectors(db, version.id, [it for some in hashes.values() for it in some])
+    parses = cache.readable(db, [placement.parse_key for placement in placed if placement.parse_key])
+    keys = [placement.chunks_key for placement in placed if placement.chunks_key]
+    hashes = {
+        key: [cache.text_hash(child.embedded_text) for child in chunked.chunks.children]
+        for key, chunked in cache.load_blobs(db, ChunkedDocument, keys).items()
+    }
+    vectors = cache.load_vectors(db, version.id, [key for some in hashes.values() for key in some])
     for placement in placed:
         for position, key in enumerate(hashes.get(placement.chunks_key or "", [])):
             vector = cache.unpack_vector(vectors.get(key, b""))
@@ -71,7 +76,7 @@ def _check(
                 damage.vectors.add(key)
                 parts[placement.document_id] = "vectors"
         for part, blob, found in (
-            ("chunks", placement.chunks_key, cuts),
+            ("chunks", placement.chunks_key, hashes),
             ("parse", placement.parse_key, parses),
         ):
             if blob and blob not in found:

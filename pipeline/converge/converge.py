@@ -1,21 +1,20 @@
-"""The one operation: makes a generation hold what the ledger says of some documents."""
+"""The one way to change a generation: make it hold what the ledger says of some documents."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
-from ragline.pipeline.converge.embedding import Embedding, Order
+from ragline.pipeline.converge.batch import Batch, Preparer
+from ragline.pipeline.converge.embedding import Embedding, PendingVectors
 from ragline.pipeline.converge.generations import is_refilling, point_alias
-from ragline.pipeline.converge.prepare import Batch, prepare
-from ragline.pipeline.converge.write import commit, fence, write
-from ragline.pipeline.ledger import cache, documents, placements
+from ragline.pipeline.converge.write import fence, write
+from ragline.pipeline.ledger import documents, placements
 from ragline.pipeline.ledger.engine.database import batched
-from ragline.pipeline.plan.work import Work
-from ragline.pipeline.run import Run
+from ragline.pipeline.plan.work import Delete, Ingest, Place, Relabel, Work
+from ragline.pipeline.run import Results, Run
 from ragline.pipeline.system import machine
 from ragline.schemas.document import Chunk
 from ragline.schemas.errors import DocumentError
@@ -26,142 +25,149 @@ _BATCH_BYTES = 256 * 1024
 _MOST_AHEAD = 64
 
 
-def converge(run: Run, generation: Generation, works: Iterable[Work], embed: bool = True) -> None:
-    """While one batch is written, a few more are prepared and embedded.
+def converge(run: Run, generation: Generation, works: Iterable[Work], embed: bool = True) -> Results:
+    """Does the work in batches. While one is written, the next few are prepared and embedded.
 
     Without `embed`, a document is written only if the ledger has all its vectors.
     """
-    batches = _batches(works)
+    results, batches = Results(), _batches(works)
     if not (first := next(batches, None)):
-        return
-    from ragline.pipeline.converge.copies import (
-        CopyCheck,  # It loads numpy, which an idle sync does not need.
+        return results
+    cores, preparer = run.executor.cores(), Preparer(run, generation, results)
+    threads = min(sum(cores), _MOST_AHEAD)
+    room = machine.memory() // 40  # A file takes some twenty times its size on its way through.
+    pool, embedding = (
+        ThreadPoolExecutor(threads, "prepare"),
+        Embedding(run, generation.recipe.embedding, cores),
     )
 
-    cores, prepared = run.executor.cores(), partial(prepare, run, generation, copies=CopyCheck(run))
-    lanes = min(sum(cores), _MOST_AHEAD)
-    room = machine.memory() // 40  # A file takes some twenty times its size on its way through.
-    pool, embedding = ThreadPoolExecutor(lanes, "prepare"), Embedding(run, generation.recipe.embedding, cores)
-    order = embedding.order if embed else partial(_stored_only, run, generation)
-    ahead: deque[tuple[Future[tuple[Batch, Order]], int]] = deque()
+    def start(works: Sequence[Work]) -> tuple[Batch, PendingVectors]:
+        batch = preparer.prepare(works)
+        texts, files = {}, {}
+        for id, content in batch.contents.items():
+            row = batch.works[id].after
+            for key, child in zip(content.text_hashes, content.chunked.chunks.children, strict=True):
+                texts[key], files[key] = child.embedded_text, f"{row.source}/{row.path}"
+        return batch, embedding.request(texts, files, embed)
+
+    ahead: deque[tuple[Future[tuple[Batch, PendingVectors]], int]] = deque()  # Each with its bytes.
     try:
-        for some in chain([first], batches, [[]]):
-            size = sum(map(weight, some))
-            while ahead and (not some or len(ahead) > lanes or size + sum(it for _, it in ahead) > room):
-                future, done = ahead.popleft()
-                if not _finish(run, generation, *future.result(), done):
-                    return
-            if some:
-                ahead.append((pool.submit(copy_context().run, _start, prepared, order, some), size))
+        for some in chain([first], batches, [[]]):  # The empty one has all the others finished.
+            size = sum(work.size for work in some)
+            while ahead and (
+                not some or len(ahead) > threads or size + sum(taken for _, taken in ahead) > room
+            ):
+                future, taken = ahead.popleft()
+                if not _finish(run, generation, *future.result(), taken, results):
+                    return results
+            if some:  # Prefect finds a task's flow run in the context.
+                ahead.append((pool.submit(copy_context().run, start, some), size))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         embedding.close()
+    return results
 
 
-def catch_up(run: Run, generation: Generation, ids: Sequence[str] | None = None) -> int:
-    """Converges the placements, of all documents or of these, that are unfinished or behind their rows."""
+def catch_up(run: Run, generation: Generation, ids: Sequence[str] | None = None) -> Results:
+    """Writes the documents, all or these, whose placement is unfinished or behind their row."""
     with run.kb.ledger.begin() as db:
         ids = placements.stale(db, generation.id, ids)
-        run.progress.expect(count := len(ids), documents.size_of(db, ids))
+        run.progress.expect(len(ids), documents.size_of(db, ids))
+    results = Results()
     if ids and generation.state == "live":
-        write_stored(run, generation, ids)
+        results = write_stored(run, generation, ids)
         with run.kb.ledger.begin() as db:
             ids = placements.stale(db, generation.id, ids)
-    _converge_rows(run, generation, ids, embed=True)
-    return count
+    results |= _place(run, generation, ids, embed=True)
+    return results
 
 
-def write_stored(run: Run, live: Generation, ids: Sequence[str]) -> None:
-    """Converges the documents among `ids` that need no model, so that its outage does not hold them up."""
+def write_stored(run: Run, live: Generation, ids: Sequence[str]) -> Results:
+    """Writes the documents among `ids` that need no model, so that its outage does not hold them up."""
     refilling = is_refilling(run.kb, live)
-    _converge_rows(run, live, ids, embed=False)
+    results = _place(run, live, ids, embed=False)
     if refilling and not run.kb.adopting:
         point_alias(run.kb)
+    return results
 
 
-def _converge_rows(run: Run, generation: Generation, ids: Sequence[str], embed: bool) -> None:
+def withdraw(
+    run: Run, deletions: Sequence[Delete], changes: Sequence[Relabel | Ingest]
+) -> tuple[list[Work], Results]:
+    """Commits deletions and narrower access at once, since they need neither Qdrant nor a model.
+
+    Returns the changes that are left for `converge`, and what it has done.
+    """
+    urgent: list[Work] = []
+    for work in changes:
+        before, after = work.before, work.after
+        closed = before.narrowed(after.labels) if after.labels else before
+        if closed != before:
+            urgent.append(Relabel(before, replace(closed, listing_key=None), work.source))
+    results, rows = Results(), dict[str, DocumentRow]()
+    for some in batched([*urgent, *deletions]):
+        with run.kb.ledger.writing(), run.kb.ledger.begin() as db:
+            passed = [(work.before, work.after) for work in fence(db, some, results)]
+            rows |= {row.id: row for row in results.commit(db, passed)}
+    left = [
+        replace(work, before=rows[work.before.id]) if work.before.id in rows else work for work in changes
+    ]
+    return [*left], results
+
+
+def _place(run: Run, generation: Generation, ids: Sequence[str], embed: bool) -> Results:
+    results = Results(placed=set(ids))
     for some in batched(ids):
         with run.kb.ledger.begin() as db:
             found = documents.by_id(db, some)
         # A first write that crashed leaves a placement with no row.
         rows = [found.get(id) or DocumentRow(id, "", "") for id in some]
-        converge(run, generation, [Work(row, row) for row in rows], embed)
-
-
-def withdraw(run: Run, deletions: Sequence[Work], changes: Sequence[Work]) -> list[Work]:
-    """Commits deletions and narrower access, which need neither Qdrant nor a model. Returns what is left."""
-    urgent = []
-    for work in changes:
-        before, after = work.before, work.after
-        closed = before.narrowed(after.labels) if after.labels else before
-        if closed != before:
-            urgent.append(replace(work, after=replace(closed, listing_key=None)))
-    urgent += deletions
-    rows: dict[str, DocumentRow] = {}
-    for some in batched(urgent):
-        with run.kb.ledger.writing(), run.kb.ledger.begin() as db:
-            passed = fence(run, db, some)
-            rows |= {row.id: row for row in commit(run, db, [(it.before, it.after) for it in passed])}
-    return [
-        replace(work, before=rows[work.before.id]) if work.before.id in rows else work for work in changes
-    ]
-
-
-def weight(work: Work) -> int:
-    return work.unread.size if work.unread else work.after.size * bool(work.after.labels)
+        results |= converge(run, generation, [Place(row, row) for row in rows], embed)
+    return results
 
 
 def _batches(works: Iterable[Work]) -> Iterator[list[Work]]:
     some: list[Work] = []
     size = 0
     for work in works:
-        if some and (len(some) == _BATCH_DOCUMENTS or size + weight(work) > _BATCH_BYTES):
+        if some and (len(some) == _BATCH_DOCUMENTS or size + work.size > _BATCH_BYTES):
             yield some
             some, size = [], 0
         some.append(work)
-        size += weight(work)
+        size += work.size
     if some:
         yield some
 
 
-def _start(
-    prepared: Callable[[Sequence[Work]], Batch],
-    order: Callable[[Mapping[str, str]], Order],
-    works: Sequence[Work],
-) -> tuple[Batch, Order]:
-    batch = prepared(works)
-    return batch, order({key: child.embedded_text for key, child in _children(batch)})
-
-
-def _stored_only(run: Run, generation: Generation, texts: Mapping[str, str]) -> Order:
-    with run.kb.ledger.begin() as db:
-        return Order(cache.load_vectors(db, generation.recipe.embedding.id, list(texts)), [], set())
-
-
 def _children(batch: Batch) -> list[tuple[str, Chunk]]:
+    """The batch's child chunks, each with the hash of its text."""
     return [
         pair
         for content in batch.contents.values()
-        for pair in zip(content.text_hashes, content.cut.chunks.children, strict=True)
+        for pair in zip(content.text_hashes, content.chunked.chunks.children, strict=True)
     ]
 
 
-def _finish(run: Run, generation: Generation, batch: Batch, order: Order, size: int) -> bool:
+def _finish(
+    run: Run, generation: Generation, batch: Batch, pending: PendingVectors, size: int, results: Results
+) -> bool:
+    """Waits for the batch's vectors and writes it. Returns what `write` does."""
     tokens = {key: child.tokens for key, child in _children(batch)}
     made: dict[str, bytes | DocumentError] = {}
     embedded = 0
-    for future in order.own:
+    for future in pending.own:
         made |= future.result()
         vectors = [key for key, vector in future.result().items() if isinstance(vector, bytes)]
         embedded += len(vectors)
         run.chunks.embedded += len(vectors)
         run.tokens += sum(map(tokens.__getitem__, vectors))
-        run.progress.advance(0, size / len(order.own), len(vectors))
-    for future in order.shared:
+        run.progress.advance(0, size / len(pending.own), len(vectors))
+    for future in pending.shared:
         made |= future.result()
-    _take_vectors(batch, {**order.stored, **made})
+    _take_vectors(batch, {**pending.stored, **made})
     reused = max(0, len(_children(batch)) - embedded)
-    written = run.executor.run("upsert", (), write, run, generation, batch)
+    names = [f"{work.after.source}/{work.after.path}" for work in batch.works.values()]
+    written = run.executor.run("upsert", names, write, run, generation, batch, results)
     run.chunks.reused += reused
     run.progress.advance(len(batch.works) - len(batch.postponed), 0 if embedded else size, reused)
     return written

@@ -1,6 +1,6 @@
 """Holds a new text that its source already has under other access: a renamed, moved or copied file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,15 +16,17 @@ from ragline.pipeline.enrich.shingles import (
     sketch,
     unique,
 )
+from ragline.pipeline.ledger.cache import plain_parse
 from ragline.pipeline.ledger.texts import Text
 from ragline.pipeline.plan import holds
+from ragline.pipeline.plan.dead_rules import DeadRule
 from ragline.pipeline.plan.read import Reading
-from ragline.pipeline.plan.work import DeadRule, Work
+from ragline.pipeline.plan.work import Ingest
 from ragline.pipeline.run import Run
 from ragline.schemas.access import OPEN, Hold, Labels
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.document import Document
-from ragline.schemas.ledger import DocumentRow
+from ragline.schemas.ledger import Action, DocumentRow
 from ragline.schemas.urls import source_type
 
 _SHORT = 50  # Fewer shingles than this may be a letterhead or a table's header, which many files have.
@@ -35,17 +37,17 @@ _MOST_OF_A_FORM = 0.75  # Two forms from one template share some of what was fil
 class CopyCheck:
     """Checks each new text of a run. Threads may share it."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, actions: Mapping[str, Action]) -> None:
+        """`actions` grows as the run commits documents."""
+        self._run, self._actions = run, actions
         self._sources: dict[str, SourceTexts] = {}
 
-    def checked(self, work: Work, reading: Reading, row: DocumentRow, document: Document) -> DocumentRow:
+    def checked(self, work: Ingest, reading: Reading, row: DocumentRow, document: Document) -> DocumentRow:
         """The row of a new text, with its sketch, and held if the text must not reach the file's readers."""
-        assert work.source and work.unread
         if (name := work.source.name) not in self._sources:
-            self._sources.setdefault(name, SourceTexts(self._run, work.source))
+            self._sources.setdefault(name, SourceTexts(self._run, work.source, self._actions))
         text = _NewText(shingles(document.markdown), reading, work.source.settings, self._sources[name])
-        hold = text.hold(work.unread.dead_rules)
+        hold = text.hold(work.file.dead_rules)
         return replace(row, sketch=sketch(text.hashes), hold=hold, labels=holds.applied(hold, reading.wanted))
 
 
@@ -71,11 +73,14 @@ class _NewText:
         return hold if hold or row.labels else self._for_dead_rules(dead_rules)
 
     def _hold_so_far(self) -> Hold | None:
-        """A hold may admit readers whom the file's place does not. They get the old text, and no other."""
+        """What remains of the row's hold for this new text.
+
+        A hold may admit readers whom the file's path does not. They may read the held text, but no other.
+        """
         row = self.reading.row
         if row.hold and row.hold.origins and self._is_restored():
             return None
-        if row.hold and not self._is_still(row.parse_key, row.hold.moved):
+        if row.hold and not self._is_still(plain_parse(row.parse_key), row.hold.moved):
             return holds.confined(row.hold, self.reading.wanted)
         return row.hold
 
@@ -90,12 +95,12 @@ class _NewText:
         )
 
     def _is_still(self, parse_key: str, moved: bool) -> bool:
-        """Whether this is that document: a moved one stays itself through edits, but a copy does not."""
+        """Whether this is still that text. A moved document may be edited, but a copy must be exact."""
         old = self.source.shingles(parse_key)
         return share_in(self.hashes, old) > 0.5 if moved else np.array_equal(self.hashes, old)
 
     def _reveals(self, labels: Labels, other: Text) -> bool:
-        """Whether this has most of the other text, and most of what its readers cannot find elsewhere."""
+        """Whether this holds most of the other text, and most of the part that is open nowhere else."""
         theirs = self.source.shingles(other.parse_key)
         share = share_in(theirs, self.hashes)
         if share <= 0.5 or (len(theirs) < _SHORT and not self._has_short_text(other, len(theirs), share)):
@@ -111,7 +116,7 @@ class _NewText:
     def _open_text(self, labels: Labels, closed: Text | None) -> Hashes:
         """The shingles of the document's last version, and of every text that it could be an open copy of."""
         row = self.reading.row
-        keys = {row.parse_key} if row.labels else set()
+        keys = {plain_parse(row.parse_key)} if row.labels else set()
         for text in self._similar:
             was_only_empty = text.id == row.id and row.state == "skipped"
             counts = was_only_empty or not closed or self.source.could_be_read_beside(text, closed)
@@ -132,6 +137,7 @@ class _NewText:
         return holds.needed(path, labels, edited, other.path, old, self.rules)
 
     def _for_dead_rules(self, dead_rules: Sequence[DeadRule]) -> Hold | None:
+        """Holds a new file under each dead rule, since it may be one of the files that the rule has lost."""
         labels, hold = self.reading.wanted, None
         if dead_rules and contained(self.hashes, self._open_text(labels, None)).all():
             return None
@@ -147,13 +153,13 @@ class _NewText:
 
     @cached_property
     def _similar(self) -> list[Text]:
-        """A searchable document's own earlier versions are no copies."""
+        """The source's texts that resemble this one, less a searchable document's own earlier versions."""
         row = self.reading.row
         return [text for text in self.source.similar(self.hashes) if text.id != row.id or not row.labels]
 
     @cached_property
     def _list_is_new(self) -> bool:
-        """Whether someone has written its list for this text. A sidecar that was there for another is not."""
+        """Whether its own list was written for this text, and is not a sidecar left from another file."""
         row, edited = self.reading.row, self.reading.list_edited
         if row.labels or source_type(self.rules.url) in ("push", "sql"):
             return edited or not row.labels

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from ragline.pipeline.converge.converge import catch_up
 from ragline.pipeline.converge.generations import ensure_collection
 from ragline.pipeline.converge.points import is_intact
+from ragline.pipeline.converge.probe import Probe
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import placements
 from ragline.pipeline.ledger.engine.database import batched
-from ragline.pipeline.operations.probe import Probe
-from ragline.pipeline.run import Run
+from ragline.pipeline.run import Results, Run
 from ragline.pipeline.store import Point
 from ragline.schemas.errors import CollectionLost
 from ragline.schemas.ledger import Generation, Placement, first_point, point_ids, position_of
@@ -29,7 +29,7 @@ class Drift:
 
 
 def find_drift(run: Run, generation: Generation) -> Drift:
-    """Each page is compared under the write lock, where no write is half done."""
+    """Reads every point back. Each page is compared under the write lock, where no write is half done."""
     kb, store, drift = run.kb, run.kb.store(generation), Drift()
     kb.check_owner(generation)
     with kb.ledger.begin() as db:
@@ -46,20 +46,21 @@ def find_drift(run: Run, generation: Generation) -> Drift:
         return Drift(missing=total, lost=True)
 
 
-def repair(run: Run, generation: Generation, drift: Drift, orphans: bool = True) -> Generation:
+def repair(run: Run, generation: Generation, drift: Drift, orphans: bool = True) -> Results:
+    """Writes the damaged documents again and, with `orphans`, deletes the points that no placement owns."""
     ledger = run.kb.ledger
     generation = ensure_collection(run.kb, generation, damaged=drift.lost)
     if drift.damaged:
         with ledger.writing(), ledger.begin() as db:
             placements.reopen(db, generation.id, list(drift.damaged))
-    catch_up(run, generation)
+    results = catch_up(run, generation)
     for some in batched(drift.orphans if orphans else [], 1000):
         with ledger.writing():
             with ledger.begin() as db:  # A sync may have come to own them since.
                 owned = placements.intended(db, generation.id)
                 owned |= placements.counts(db, generation.id, [first_point(id) for id in some])
             run.kb.store(generation).delete([id for id in some if not _among(id, owned)])
-    return generation
+    return results
 
 
 def remove_documents(kb: KnowledgeBase, generation: Generation, ids: list[str]) -> int:
@@ -73,7 +74,7 @@ def remove_documents(kb: KnowledgeBase, generation: Generation, ids: list[str]) 
     with kb.ledger.begin() as db:
         held = placements.by_document(db, generation.id, ids).values()
         placements.reopen(db, generation.id, ids)
-    counts = [pair for it in held for pair in [*it.intended.items(), (it.digest, it.points)]]
+    counts = [pair for placed in held for pair in [*placed.intended.items(), (placed.digest, placed.points)]]
     points = [id for digest, count in counts if digest for id in point_ids(digest, count)]
     for some in batched(points, 1000):
         kb.store(generation).delete(some)

@@ -1,4 +1,4 @@
-"""Embeds a run's new texts beside its other stages, each text once."""
+"""The embed stage. It runs beside the other stages, and embeds each text once."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,14 +15,14 @@ from ragline.schemas.recipe import EmbeddingVersion
 from ragline.schemas.settings import EmbeddingSettings
 
 _TEXTS_A_CORE = 32
-_FEWEST, _MOST = 96, 512
+_FEWEST, _MOST = 96, 512  # Texts in one call of the embedder.
 _LAST_REPLY_SECONDS = 5
 
 Vectors = dict[str, bytes | DocumentError]  # By text hash. An error says why the embedder refused the text.
 
 
-class Order(NamedTuple):
-    """The vectors of one batch."""
+class PendingVectors(NamedTuple):
+    """The vectors of one batch: those that the ledger has, and those that are being made."""
 
     stored: dict[str, bytes]
     own: list[Future[Vectors]]
@@ -40,34 +40,36 @@ class Embedding:
         self._closed = False
         self._error: RaglineError | None = None  # What stopped the embedder.
 
-    def order(self, texts: Mapping[str, str]) -> Order:
+    def request(self, texts: Mapping[str, str], files: Mapping[str, str], embed: bool) -> PendingVectors:
+        """Starts on the texts that have no vector yet, if `embed`. Both mappings go by text hash."""
         with self._mutex:
             shared = {self._under_way[key] for key in texts if key in self._under_way}
             others = [key for key in texts if key not in self._under_way]
             with self._run.kb.ledger.begin() as db:
-                order = Order(cache.load_vectors(db, self._version.id, others), [], shared)
-            for keys in batched([key for key in others if key not in order.stored], self._size):
-                future = self._pool.submit(copy_context().run, self._make, {key: texts[key] for key in keys})
+                pending = PendingVectors(cache.load_vectors(db, self._version.id, others), [], shared)
+            for keys in batched([key for key in others if embed and key not in pending.stored], self._size):
+                future = self._pool.submit(
+                    copy_context().run, self._make, {key: texts[key] for key in keys}, files
+                )
                 self._under_way |= dict.fromkeys(keys, future)
-                order.own.append(future)
-        return order
+                pending.own.append(future)
+        return pending
 
     def close(self) -> None:
         self._closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
-        if (
-            self._error and self._version.service
-        ):  # Another thread's reply may be on its way, and is paid for.
+        # Another thread's reply may be on its way from the service, and has been paid for.
+        if self._error and self._version.service:
             with self._mutex:
                 running = {future for future in self._under_way.values() if future.running()}
             wait(running, _LAST_REPLY_SECONDS)
 
-    def _make(self, texts: Mapping[str, str]) -> Vectors:
+    def _make(self, texts: Mapping[str, str], files: Mapping[str, str]) -> Vectors:
         keys = {text: key for key, text in texts.items()}
         vectors: Vectors = {}
         try:
             for some in embedder.requests(self._version, self._run.kb.config.embedding, [*keys]):
-                vectors |= self._embed_and_save({keys[text]: text for text in some})
+                vectors |= self._embed_and_save({keys[text]: text for text in some}, files)
         except RaglineError as error:
             self._error = error
             raise
@@ -77,19 +79,21 @@ class Embedding:
                     del self._under_way[key]
         return vectors
 
-    def _embed_and_save(self, texts: Mapping[str, str]) -> Vectors:
+    def _embed_and_save(self, texts: Mapping[str, str], files: Mapping[str, str]) -> Vectors:
         """A group that the embedder refuses is halved until each refused text stands alone."""
         if self._error or self._closed:
             raise self._error or CancelledError
-        kb = self._run.kb
+        kb, names = self._run.kb, list(dict.fromkeys(files[key] for key in texts))
         made = self._run.executor.run(
-            "embed", (), embed, [*texts.values()], self._version, kb.config.embedding
+            "embed", names, embed, [*texts.values()], self._version, kb.config.embedding
         )
         if isinstance(made, DocumentError):
             if len(texts) == 1:
                 return dict.fromkeys(texts, made)
             pairs, half = [*texts.items()], len(texts) // 2
-            return self._embed_and_save(dict(pairs[:half])) | self._embed_and_save(dict(pairs[half:]))
+            return self._embed_and_save(dict(pairs[:half]), files) | self._embed_and_save(
+                dict(pairs[half:]), files
+            )
         vectors = dict(zip(texts, made, strict=True))
         with kb.ledger.begin() as db:  # At once, so that a run that is stopped keeps them.
             cache.save_vectors(db, self._version.id, vectors)

@@ -1,53 +1,29 @@
-"""Recipes and generations, and seeing that each has a collection behind it."""
+"""Finds, adds and drops generations, sees that each has its collection, and tells how a rebuild stands."""
 
 import secrets
 import time
 import uuid
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
 from sqlalchemy import Connection
 
-from ragline.pipeline import chunk, parse
-from ragline.pipeline.embed import bm25, embedder
+from ragline.pipeline.embed import bm25
 from ragline.pipeline.knowledge_base import EMBEDDED, HOW_TO_MOVE, KnowledgeBase
 from ragline.pipeline.ledger import placements, records, runs
 from ragline.pipeline.ledger.engine import claims
+from ragline.pipeline.recipe import make_recipe, rebuild_due, wanted
 from ragline.pipeline.store import Query, Where
 from ragline.pipeline.store.edge import shard_files
-from ragline.schemas.base import digest
-from ragline.schemas.config import Config
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.ledger import Generation, GenerationState
-from ragline.schemas.recipe import EmbeddingVersion, Recipe
+from ragline.schemas.recipe import Recipe
 from ragline.schemas.upkeep import Check
 
-_NEWEST = 20
-
-
-def make_recipe(config: Config, known: Sequence[EmbeddingVersion] = ()) -> Recipe:
-    return Recipe(
-        parser=parse.VERSION,
-        chunker=chunk.VERSION,
-        analyser=bm25.VERSION,
-        chunking=config.chunking,
-        embedding=embedder.resolve(config.embedding, known),
-        average_length=bm25.AVERAGE_LENGTH * config.chunking.child_tokens / 300,
-    )
-
-
-def wanted(config: Config) -> str:
-    """Stands for the recipe that this config would give, without the cost of resolving its model."""
-    model = config.embedding.model_dump(include={"model", "revision", "query_prompt", "document_prompt"})
-    if config.embedding.url:
-        model |= config.embedding.model_dump(include={"url", "tokenizer", "max_tokens"})
-        model |= config.embedding.model_dump(include={"dimensions"}, exclude_none=True)
-    return digest(parse.VERSION, chunk.VERSION, config.chunking, model)
-
-
-def rebuild_due(config: Config, live: Generation | None) -> bool:
-    return live is not None and live.wanted != wanted(config)
+REBUILD = "rebuild"  # The claim that lets one rebuild run at a time.
+BUSY = "Another rebuild is running, so nothing was started. Wait for it, or stop it and run this again."
+Standing = Literal["running", "stopped", "refused", "ready"]
+_NEWEST = 20  # How many documents are looked up to recognise a collection.
 
 
 def require_live(kb: KnowledgeBase) -> Generation:
@@ -75,17 +51,17 @@ def is_refilling(kb: KnowledgeBase, generation: Generation) -> bool:
 
 def find_generation(kb: KnowledgeBase, id: int) -> Generation:
     with kb.ledger.begin() as db:
-        kept = {it.id: it for it in records.kept_generations(db)}
+        kept = {generation.id: generation for generation in records.kept_generations(db)}
     if id not in kept:
         raise RaglineError(f"There is no generation {id}. `ragline status` lists those that are kept.")
     return kept[id]
 
 
 def add_generation(kb: KnowledgeBase, recipe: Recipe, state: GenerationState) -> Generation:
-    """Call it under the write lock. `ensure_collection` makes the collection."""
+    """Records a new generation, without its collection. Call it under the write lock."""
     config, now = kb.config, time.time()
     with kb.ledger.begin() as db:
-        id = max((it.id for it in records.generations(db)), default=0) + 1
+        id = max((generation.id for generation in records.generations(db)), default=0) + 1
     # On a server, another ledger or a newer copy of this one may have used the same number.
     location = f"{config.qdrant.alias}-{id}" + (f"-{secrets.token_hex(4)}" if config.qdrant.url else "")
     generation = Generation(id, state, recipe, wanted(config), location, kb.backend, now, now)
@@ -111,7 +87,7 @@ def set_state(db: Connection, generation: Generation, state: GenerationState) ->
 
 
 def drop_generation(kb: KnowledgeBase, generation: Generation) -> None:
-    """Call it under the write lock. If it stops halfway, the generation is one that lost its collection."""
+    """Deletes the collection, then the placements. Call it under the write lock."""
     kb.check_owner(generation)
     kb.store(generation).drop()
     with kb.ledger.begin() as db:
@@ -120,7 +96,7 @@ def drop_generation(kb: KnowledgeBase, generation: Generation) -> None:
 
 
 def ensure_live(kb: KnowledgeBase) -> Generation:
-    """The live generation, ready for writing. One that holds nothing just follows the config."""
+    """Returns the live generation, ready for writing. An empty one is replaced if the recipe has changed."""
 
     def usable() -> tuple[Generation | None, bool]:
         with kb.ledger.begin() as db:
@@ -143,12 +119,12 @@ def ensure_live(kb: KnowledgeBase) -> Generation:
 
 
 def ensure_collection(kb: KnowledgeBase, generation: Generation, damaged: bool = False) -> Generation:
-    """Where the collection is lost, or its points are outdated, reopens every placement for `catch_up`."""
+    """Creates a missing collection. If it was lost or is outdated, the next `catch_up` writes all again."""
     store = kb.store(generation)
     kb.check_owner(generation)
 
-    def current(it: Generation) -> bool:
-        return (it.recipe.analyser, it.backend) == (bm25.VERSION, kb.backend)
+    def current(generation: Generation) -> bool:
+        return (generation.recipe.analyser, generation.backend) == (bm25.VERSION, kb.backend)
 
     if damaged or not current(generation) or not store.exists():
         with kb.ledger.writing():
@@ -198,7 +174,7 @@ def alias_is_right(kb: KnowledgeBase, live: Generation) -> bool:
 
 
 def point_alias(kb: KnowledgeBase) -> None:
-    """The ledger's live row is the truth, also after a crash in the middle of a swap.
+    """Points the alias at the live generation, which also finishes a swap that crashed.
 
     A collection that is being refilled does not get the alias, because apps would take it for a whole one.
     """
@@ -207,11 +183,6 @@ def point_alias(kb: KnowledgeBase) -> None:
             kb.check_owner(live := require_live(kb))
             if not is_refilling(kb, live):
                 kb.store(live).take_alias()
-
-
-REBUILD = "rebuild"  # The claim that lets one rebuild run at a time.
-BUSY = "Another rebuild is running, so nothing was started. Wait for it, or stop it and run this again."
-Standing = Literal["running", "stopped", "refused", "ready"]
 
 
 def claim_name(generation: Generation) -> str:
@@ -231,7 +202,7 @@ def is_overtaken(generation: Generation, live: Generation | None) -> bool:
 def standing(
     kb: KnowledgeBase, generation: Generation, live: Generation | None
 ) -> tuple[Standing | None, str | None]:
-    """With the reason, if it was stopped or refused. A generation that has been live has neither."""
+    """How a new generation's rebuild stands, and the reason if it was stopped or refused."""
     if generation.state != "building":
         return None, None
     if is_running(kb, generation):
@@ -243,7 +214,9 @@ def standing(
     if not isinstance(results := run.summary.get("checks"), list):
         cause = "it was interrupted" if run.outcome == "stopped" else "its process ended before it finished"
         return "stopped", " ".join(str(run.summary.get("error", cause)).split())
-    failed = [f"{it.name}: {it.detail}" for it in map(Check.model_validate, results) if not it.passed]
+    failed = [
+        f"{check.name}: {check.detail}" for check in map(Check.model_validate, results) if not check.passed
+    ]
     if live and is_overtaken(generation, live):
         return "refused", "; ".join([*failed, f"the newer generation {live.id} is live"])
     return ("refused", "; ".join(failed)) if failed and run.outcome != "done" else ("ready", None)

@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
 from posixpath import basename
 
@@ -15,7 +15,7 @@ from ragline.pipeline.ledger import cache, runs, texts
 from ragline.pipeline.ledger.texts import Sketched, Text
 from ragline.pipeline.run import Run
 from ragline.schemas.document import Document
-from ragline.schemas.ledger import Source, document_id
+from ragline.schemas.ledger import Action, Source, document_id
 
 MOVE_SECONDS = 600  # The two halves of a move may come as two events.
 # How many texts are compared in full: in all, with one access, and for the rare words that they share.
@@ -30,16 +30,16 @@ _CONFLICT = re.compile(
 class SourceTexts:
     """The texts that a source had before a run. Threads may share it."""
 
-    def __init__(self, run: Run, source: Source) -> None:
-        self._run, self._name, self._origin = run, source.name, run.kb.connector(source)
-        self._ledger = run.kb.ledger
+    def __init__(self, run: Run, source: Source, actions: Mapping[str, Action]) -> None:
+        self._run, self._name, self._connector = run, source.name, run.kb.connector(source)
+        self._ledger, self._actions = run.kb.ledger, actions
         self._mutex = threading.Lock()
         self._index: tuple[list[Sketched], SketchIndex] | None = None
         self.has_other_access: Callable[[str], bool] = lru_cache(None)(self._has_other_access)
         self.shingles: Callable[[str], Hashes] = lru_cache(_CACHED)(self._load_shingles)  # By parse key.
 
     def similar(self, new: Hashes) -> list[Text]:
-        """Those that the new text may contain: the likeliest, and a few of each access."""
+        """The texts that the new one most likely contains, with only a few for each kind of access."""
         with self._mutex:
             sketched, index = self._index = self._index or self._load_index()
         found = [sketched[place] for place in index.candidates(new)]
@@ -63,10 +63,10 @@ class SourceTexts:
         found = [
             text
             for text in self._lately_gone.get(basename(path), ())
-            if text.path != path and text.sidecar and self._origin.has(text.sidecar)
+            if text.path != path and text.sidecar and self._connector.has(text.sidecar)
         ]
         original = document_id(self._name, _CONFLICT.sub("", path))
-        if _CONFLICT.search(basename(path)) and self._run.actions.get(original) != "added":
+        if _CONFLICT.search(basename(path)) and self._actions.get(original) != "added":
             with self._ledger.begin() as db:
                 found += texts.current(db, original)
         return found
@@ -74,14 +74,14 @@ class SourceTexts:
     def had_sidecar(self, sidecar: str) -> list[Text]:
         with self._ledger.begin() as db:
             found = texts.with_sidecar(db, self._name, sidecar)
-        return [text for text in found if self._run.actions.get(text.id) != "added"]
+        return [text for text in found if self._actions.get(text.id) != "added"]
 
     def was_moved(self, text: Text) -> bool:
         """Whether the text's document has just left its path."""
         return text.gone and text.ended_at > self._run.started - MOVE_SECONDS
 
     def could_be_read_beside(self, text: Text, closed: Text) -> bool:
-        """Whether the first text was there for as long as the second, or went only as half of a move."""
+        """Whether `text` stayed searchable for as long as `closed` did, or left only because it was moved."""
         if text.ended_at >= min(closed.ended_at, self._run.started):
             return True
         if not self.was_moved(text) or text.ended_at < self._last_sync_ended:
@@ -90,7 +90,7 @@ class SourceTexts:
             return text.ended_at > texts.last_change(db, closed.id)
 
     def _by_rare_words(self, new: Hashes, found: list[Sketched], sample: list[Sketched]) -> list[Sketched]:
-        """Forms from one template have nearly equal sketches, so all are compared by what was filled in."""
+        """The texts that share the most rare shingles. Forms from one template differ only in those."""
         holders = sum(contained(new, self.shingles(text.parse_key)).astype(int) for text in sample)
         rare = new[2 * np.asarray(holders) <= len(sample)]
         shared = [np.count_nonzero(contained(rare, self.shingles(text.parse_key))) for text in found]
@@ -116,11 +116,11 @@ class SourceTexts:
             return texts.has_other_access(db, self._name, access)
 
     def _load_index(self) -> tuple[list[Sketched], SketchIndex]:
-        """Without the texts that this run has written, so that the order of its batches cannot matter."""
+        """Leaves out the texts that this run wrote, so that the order of its batches cannot matter."""
         with self._ledger.begin() as db:
             found = texts.sketches(db, self._name)
         written = ("added", "updated")
-        found = [text for text in found if not (text.current and self._run.actions.get(text.id) in written)]
+        found = [text for text in found if not (text.current and self._actions.get(text.id) in written)]
         return found, SketchIndex([text.sketch for text in found])
 
     def _load_shingles(self, parse_key: str) -> Hashes:

@@ -1,4 +1,4 @@
-"""Builds a document's points from its row and its cut."""
+"""Builds a document's points, and the checksums by which reconcile tells that they are intact."""
 
 import math
 import struct
@@ -11,19 +11,19 @@ from pathlib import PurePosixPath
 
 from pydantic_core import to_json
 
-from ragline.pipeline.converge.prepare import Content
+from ragline.pipeline.converge.batch import Content
 from ragline.pipeline.embed import bm25
 from ragline.pipeline.ledger.cache import unpack_vector
 from ragline.pipeline.store import Point
 from ragline.schemas.access import Metadata
 from ragline.schemas.base import digest
-from ragline.schemas.ledger import DocumentRow, Generation, point_ids
+from ragline.schemas.ledger import DocumentRow, Generation, point_ids, shown_metadata
 from ragline.schemas.payload import Payload, facets_of
 from ragline.schemas.recipe import Recipe
 
 
 @lru_cache(8)
-def _name(recipe: Recipe) -> str:
+def _recipe_name(recipe: Recipe) -> str:
     return digest(recipe)[:16]
 
 
@@ -31,9 +31,9 @@ def build_points(
     generation: Generation, source_type: str, row: DocumentRow, content: Content, vectors: Mapping[str, bytes]
 ) -> Iterator[Point]:
     assert row.labels
-    cut, placement = content.cut, content.digest
-    recipe, head, labels, path = generation.recipe, cut.head, row.labels, PurePosixPath(row.path)
-    title = head.title or path.stem
+    chunked, placement = content.chunked, content.digest
+    recipe, head, labels, path = generation.recipe, chunked.head, row.labels, PurePosixPath(row.path)
+    title, metadata = head.title or path.stem, shown_metadata(content.parse_key, labels, head)
     stated: Metadata = {"title": title, "language": head.language, "author": head.author}
     # A document's own metadata cannot make it pass for one from another place.
     place: Metadata = {
@@ -43,7 +43,7 @@ def build_points(
     }
     facets = [
         found
-        for key, value in [*stated.items(), *({**labels.metadata, **place}).items()]
+        for key, value in [*stated.items(), *({**metadata, **place}).items()]
         for found in facets_of(key, value)
     ]
     shared = Payload(
@@ -67,7 +67,7 @@ def build_points(
         tenant=labels.tenant,
         acl=labels.acl,
         document_acl=labels.document_acl,
-        metadata=labels.metadata,
+        metadata=metadata,
         facets=tuple(sorted(set(facets))),
         created_at=row.created_at,
         updated_at=row.updated_at,
@@ -75,14 +75,14 @@ def build_points(
         embedding_model=recipe.embedding.model,
         embedding_version=recipe.embedding.id,
         generation=generation.id,
-        recipe=_name(recipe),
+        recipe=_recipe_name(recipe),
         placement=placement,
     ).model_dump(mode="json")
-    children = cut.chunks.children
+    children = chunked.chunks.children
     for position, (id, child) in enumerate(zip(point_ids(placement, len(children)), children, strict=True)):
         payload = shared | {
             "text": child.text,
-            "parent_text": cut.chunks.parents[child.parent],
+            "parent_text": chunked.chunks.parents[child.parent],
             "parent_id": f"{placement[:-8]}/{child.parent}",
             "position": position,
             "section": list(child.section),
@@ -93,28 +93,34 @@ def build_points(
         yield Point(id, dense, bm25.fingerprint(child.text) | sparse, payload)
 
 
-_SEAL = struct.Struct("<2I3f")
+_CHECKSUM = struct.Struct("<2I3f")
 _TOLERANCE = 1e-4
 _WEIGHTS = [math.sin(n * n) for n in range(1, 1025)]  # Plain sums miss values that change places.
 
 
 def checksum(point: Point) -> bytes:
-    """Qdrant normalises a dense vector again, which moves its last bits. So that part is sums, not a hash."""
+    """A CRC of the payload, a CRC of the BM25 vector, and three weighted sums of the dense vector.
+
+    A hash would not do for the last, because Qdrant normalises the vector again, which moves its last bits.
+    """
     terms = sorted(point.bm25)
     weights = list(map(point.bm25.__getitem__, terms))
     sparse = struct.pack(f"<{len(terms)}I{len(terms)}f", *terms, *weights)
     payload = sorted((point.payload | {"metadata": _ordered(point.payload.get("metadata"))}).items())
-    return _SEAL.pack(zlib.crc32(to_json(payload)), zlib.crc32(sparse), *_sums(point.dense))
+    return _CHECKSUM.pack(zlib.crc32(to_json(payload)), zlib.crc32(sparse), *_sums(point.dense))
 
 
 def is_intact(point: Point, checksums: bytes, position: int) -> bool:
-    found, wanted = _SEAL.unpack(checksum(point)), _SEAL.unpack_from(checksums, position * _SEAL.size)
+    found, wanted = (
+        _CHECKSUM.unpack(checksum(point)),
+        _CHECKSUM.unpack_from(checksums, position * _CHECKSUM.size),
+    )
     return bool(point.dense) and all(abs(a - b) < _TOLERANCE for a, b in zip(found, wanted, strict=True))
 
 
 def was_written(dense: list[float], checksums: bytes, position: int) -> bool:
     """Whether this is the dense vector that the point was written with."""
-    wanted = _SEAL.unpack_from(checksums, position * _SEAL.size)[2:]
+    wanted = _CHECKSUM.unpack_from(checksums, position * _CHECKSUM.size)[2:]
     return all(abs(a - b) < _TOLERANCE for a, b in zip(_sums(dense), wanted, strict=True))
 
 
@@ -123,9 +129,9 @@ def _sums(dense: list[float]) -> list[float]:
 
 
 def _ordered(value: object) -> object:
-    """A store may give keys back in another order, and numbers in another type or last digit."""
+    """Metadata in one canonical form, since a store may reorder keys and round numbers."""
     if isinstance(value, dict):
-        return [(key, it if type(it) is str else _ordered(it)) for key, it in sorted(value.items())]
+        return [(key, item if type(item) is str else _ordered(item)) for key, item in sorted(value.items())]
     if isinstance(value, list):
-        return [it if type(it) is str else _ordered(it) for it in value]
+        return [item if type(item) is str else _ordered(item) for item in value]
     return f"{value:.12g}" if type(value) is float or (type(value) is int and abs(value) < 10**300) else value

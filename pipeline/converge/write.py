@@ -7,41 +7,43 @@ from itertools import chain, islice
 
 from sqlalchemy import Connection
 
+from ragline.pipeline.converge.batch import Batch, Content
 from ragline.pipeline.converge.points import build_points, checksum
-from ragline.pipeline.converge.prepare import Batch, Content
 from ragline.pipeline.ledger import cache, documents, placements, records
 from ragline.pipeline.plan.work import Work
-from ragline.pipeline.run import Run
+from ragline.pipeline.run import Results, Run
 from ragline.schemas.errors import DocumentError
-from ragline.schemas.ledger import DocumentRow, Generation, Placement, action_between, point_ids
+from ragline.schemas.ledger import DocumentRow, Generation, Placement, point_ids
 from ragline.schemas.urls import source_type
 
 _PAGE = 500
 
 
-def write(run: Run, generation: Generation, batch: Batch) -> bool:
-    """False if the generation is no longer what it was, so that later batches would be in vain too."""
+def write(run: Run, generation: Generation, batch: Batch, results: Results) -> bool:
+    """Writes a batch. Returns False if the generation has changed state, so later batches need not try."""
     kb, ledger, store = run.kb, run.kb.ledger, run.kb.store(generation)
     with ledger.writing():
         kb.check_owner(generation)
+        # 1 and 2: fence, and record the point ids that are about to be written.
         with ledger.begin() as db:
-            if not any(
-                (it.id, it.state) == (generation.id, generation.state) for it in records.generations(db)
-            ):
-                run.fenced.update(work.before.id for work in batch.works)
+            if (generation.id, generation.state) not in [
+                (now.id, now.state) for now in records.generations(db)
+            ]:
+                results.fenced.update(batch.works)
                 return False
-            works = _whole(run, db, fence(run, db, batch.works), batch)
-            types = {name: source_type(source.settings.url) for name, source in records.sources(db).items()}
+            works = _still_stored(db, fence(db, list(batch.works.values()), results), batch, results)
+            types = {name: source.settings.kind for name, source in records.sources(db).items()}
             rows = {work.after.id: work.after for work in works}
             old = placements.by_document(db, generation.id, list(rows))
             contents = {id: content for id, content in batch.contents.items() if id in rows}
-            new = [it for id, row in rows.items() if (it := _next_placement(row, batch, old[id]))]
-            intents = [replace(old[it.document_id], intended=it.intended, finished=False) for it in new]
+            new = {id: due for id, row in rows.items() if (due := _next_placement(row, batch, old[id]))}
+            intents = [replace(old[id], intended=new[id].intended, finished=False) for id in new]
             placements.save(db, generation.id, intents)
             mark = records.next_commit(db) if new else None
         if mark:
             store.mark(mark)
 
+        # 3: upsert.
         checksums: defaultdict[str, bytearray] = defaultdict(bytearray)
         points = chain.from_iterable(
             build_points(generation, types[rows[id].source], rows[id], content, batch.vectors)
@@ -51,19 +53,30 @@ def write(run: Run, generation: Generation, batch: Batch) -> bool:
             store.upsert(page)
             for point in page:
                 checksums[point.payload["document_id"]] += checksum(point)
-        new = [replace(it, checksums=bytes(checksums.get(it.document_id, it.checksums))) for it in new]
+        placed = [replace(new[id], checksums=bytes(checksums.get(id, new[id].checksums))) for id in new]
 
-        with ledger.begin() as db:  # The instant at which search changes.
-            used = {key for content in contents.values() for key in (content.parse_key, content.chunks_key)}
+        # 4: commit. This is the instant at which search changes.
+        with ledger.begin() as db:
+            changed = [(work.before, work.after) for work in works if work.after != work.before]
+            holders = [*placed, *(old[id] for id in new)]
+            # A row's parse may be another than its placement's, if the generation has another parser.
+            holders += [
+                Placement(row.id, parse_key=row.parse_key)
+                for _, row in changed
+                if row.labels and (row.id not in contents or contents[row.id].parse_key != row.parse_key)
+            ]
+            last = {key for holder in holders for key in (holder.parse_key, holder.chunks_key) if key}
+            used = {key for newest in last for key in cache.lineage(newest)}
             cache.save_blobs(db, {key: data for key, data in batch.blobs.items() if key in used})
-            cache.hold(db, [*new, *(old[it.document_id] for it in new)])
-            placements.save(db, generation.id, new)
-            commit(run, db, [(work.before, work.after) for work in works if work.after != work.before])
-        run.unplaced.update(it.document_id for it in new if it.reason is not None)
+            cache.hold(db, holders)
+            placements.save(db, generation.id, placed)
+            results.commit(db, changed)
+        results.left_out.update(id for id in new if new[id].reason is not None)
 
+        # 5 and 6: delete every recorded id that was not committed, and mark the placements finished.
         strays = [
             id
-            for placement in new
+            for placement in placed
             for digest, count in placement.intended.items()
             if digest != placement.digest
             for id in point_ids(digest, count)
@@ -71,21 +84,12 @@ def write(run: Run, generation: Generation, batch: Batch) -> bool:
         store.delete(strays)
         run.chunks.deleted += len(strays)
         with ledger.begin() as db:
-            placements.save(db, generation.id, [replace(it, intended={}, finished=True) for it in new])
+            placements.save(db, generation.id, [replace(done, intended={}, finished=True) for done in placed])
     return True
 
 
-def _whole(run: Run, db: Connection, works: list[Work], batch: Batch) -> list[Work]:
-    """Drops the works whose stored parse or cut was erased after they loaded it."""
-    needs = {id: {it.parse_key, it.chunks_key} - batch.blobs.keys() for id, it in batch.contents.items()}
-    stored = cache.stored(db, [key for keys in needs.values() for key in keys])
-    robbed = {id for id, keys in needs.items() if not keys <= stored}
-    run.fenced |= robbed
-    return [work for work in works if work.after.id not in robbed]
-
-
-def fence(run: Run, db: Connection, works: Sequence[Work]) -> list[Work]:
-    """Keeps the works whose row and rules are still as they were when their bytes were read."""
+def fence(db: Connection, works: Sequence[Work], results: Results) -> list[Work]:
+    """Returns the works whose row and rules are still as they were when their file was read."""
     revisions = documents.revisions(db, [work.before.id for work in works])
     sources = records.sources(db)
     passed = []
@@ -94,16 +98,19 @@ def fence(run: Run, db: Connection, works: Sequence[Work]) -> list[Work]:
         if same_rules and revisions.get(work.before.id, 0) == work.before.revision:
             passed.append(work)
         else:
-            run.fenced.add(work.before.id)
+            results.fenced.add(work.before.id)
     return passed
 
 
-def commit(run: Run, db: Connection, changes: Sequence[tuple[DocumentRow, DocumentRow]]) -> list[DocumentRow]:
-    rows = documents.commit(db, changes)
-    run.actions.update(
-        (after.id, action) for before, after in changes if (action := action_between(before, after))
-    )
-    return rows
+def _still_stored(db: Connection, works: list[Work], batch: Batch, results: Results) -> list[Work]:
+    """Fences out the works whose stored parse or chunks were erased after the batch loaded them."""
+    needs = {
+        id: {made.parse_key, made.chunks_key} - batch.blobs.keys() for id, made in batch.contents.items()
+    }
+    stored = cache.stored(db, [key for keys in needs.values() for key in keys])
+    erased = {id for id, keys in needs.items() if not keys <= stored}
+    results.fenced |= erased
+    return [work for work in works if work.after.id not in erased]
 
 
 def _next_placement(row: DocumentRow, batch: Batch, old: Placement) -> Placement | None:
@@ -113,7 +120,7 @@ def _next_placement(row: DocumentRow, batch: Batch, old: Placement) -> Placement
     if error := batch.left_out.get(row.id):
         settled = old.finished and old.points_key == row.points_key  # By another writer, meanwhile.
         return None if settled else _left_out(row, error, old)
-    # A refill ends without a document that needs the model. It is then behind, like a new one.
+    # A refill does not wait for a document that needs the model. That one counts as behind, like a new one.
     if (old.lost and row.id in batch.postponed) or (not row.labels and old != Placement(row.id)):
         return _placement(row, None, old)
     return None
@@ -137,7 +144,7 @@ def _placement(row: DocumentRow, content: Content | None, old: Placement) -> Pla
     intended = old.intended | ({old.digest: old.points} if old.digest else {})
     if not content:
         return Placement(row.id, intended=intended, finished=False)
-    digest, points = content.digest, len(content.cut.chunks.children)
+    digest, points = content.digest, len(content.chunked.chunks.children)
     return Placement(
         document_id=row.id,
         points_key=row.points_key,

@@ -36,15 +36,18 @@ def points_match(drift: Drift) -> Check:
 
 
 def chunks_find_themselves(kb: KnowledgeBase, generation: Generation, live: Generation) -> Check:
-    """With a new model, each text is embedded as a query. The live model has shown that it works."""
+    """Searches for a sample of chunks by their own text. Only a new model has to embed them as queries."""
     version = generation.recipe.embedding
     with kb.ledger.begin() as db:
         sample = placements.sample(db, generation.id, _SAMPLE)
-        cuts = cache.load_blobs(
-            db, ChunkedDocument, [it.chunks_key for it in sample if it.chunks_key]
-        ).values()
-        chunks = [cut.chunks.children[len(cut.chunks.children) // 2] for cut in cuts]
-        stored = cache.load_vectors(db, version.id, [cache.text_hash(it.embedded_text) for it in chunks])
+        keys = [placement.chunks_key for placement in sample if placement.chunks_key]
+        children = [
+            chunked.chunks.children for chunked in cache.load_blobs(db, ChunkedDocument, keys).values()
+        ]
+        chunks = [some[len(some) // 2] for some in children]
+        stored = cache.load_vectors(
+            db, version.id, [cache.text_hash(chunk.embedded_text) for chunk in chunks]
+        )
     found = 0
     for chunk in chunks:
         text = chunk.embedded_text
@@ -52,7 +55,9 @@ def chunks_find_themselves(kb: KnowledgeBase, generation: Generation, live: Gene
             vector = cache.unpack_vector(packed)
         else:
             vector = wait_for_quota(embedder.load(version, kb.config.embedding).embed_query, text).tolist()
-        queries = [Query(it, Where(), Where(), _TOP) for it in (vector, bm25.query_vector(text)) if it]
+        queries = [
+            Query(asked, Where(), Where(), _TOP) for asked in (vector, bm25.query_vector(text)) if asked
+        ]
         rankings = kb.store(generation).search(queries)
         own = [any(hit.payload.get("text") == chunk.text for hit in hits) for hits in rankings]
         # Rows of one table can be too alike for either index alone, but none may come back empty.

@@ -1,4 +1,4 @@
-"""gc: applies retention."""
+"""gc erases what retention has let go. Purge erases a document or a source now."""
 
 import hashlib
 import shutil
@@ -34,7 +34,7 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
     kb.check_owner()
     with ledger.writing():
         kept = _kept(kb)
-        if live := next((it for it in kept if it.state == "live"), None):
+        if live := next((generation for generation in kept if generation.state == "live"), None):
             ensure_collection(kb, live)
             point_alias(kb)  # After a crash in a swap, it may still be on one that is about to go.
         for generation in kept:
@@ -47,7 +47,7 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
     unscrubbed = kb.state / "unscrubbed"  # While it exists, erased text may still lie in some file.
     with ledger.writing():
         # A generation that is not live misses edits. A rollback or promotion writes the new text there.
-        for generation in (it for it in _kept(kb) if it.state != "live"):
+        for generation in (other for other in _kept(kb) if other.state != "live"):
             with ledger.begin() as db:
                 outdated = erasure.replaced_before(db, generation.id, cutoff)
             if outdated:
@@ -113,7 +113,7 @@ def _remove_from(run: Run, generation: Generation, scrub: bool, damaged: bool) -
 
 
 def purge(run: Run, request: PurgeRequest) -> ErasureReport:
-    """Safe to repeat, which is how to finish one that was stopped."""
+    """Erases from every generation and cache. To finish a purge that was stopped, run it again."""
     kb, ledger = run.kb, run.kb.ledger
     with ledger.writing():
         with ledger.begin() as db:
@@ -135,7 +135,9 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
             twins = [row for row in related if row.labels]
             # Bytes that another document of the source has too are kept out under this name only.
             shared = {row.content_hash for row in twins if row.source == source.name}
-            erasure.record_purge(db, source.name, ids, {(it, path * (it in shared)) for it, path in hashes})
+            erasure.record_purge(
+                db, source.name, ids, {(key, path * (key in shared)) for key, path in hashes}
+            )
             pushed.erase(db, source.name, [row.path for row in rows])
     shutil.rmtree(cache_folder(kb.project, source.name), ignore_errors=True)
     remove_points(run, scrub=True)
@@ -164,7 +166,7 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
 
 
 def _hashes(kb: KnowledgeBase, source: Source, rows: Sequence[DocumentRow]) -> set[tuple[str, str]]:
-    """Of the bytes that were indexed, and of those that are there now. Each comes with its path."""
+    """The hashes of the bytes that were indexed and of those in the source now, each with its path."""
     connector, limit = kb.connector(source), kb.config.parsing.max_file_mb * 2**20
     hashes = {(row.content_hash, row.path) for row in rows if row.content_hash}
     for row in rows:

@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs
+from ragline.pipeline.plan.own_access import owner
 from ragline.pipeline.plan.scope import among, files_named
-from ragline.pipeline.plan.sidecars import owner
 from ragline.pipeline.sources.rules import is_sidecar, is_under, places_of
 from ragline.schemas.jobs import Job, Outcome
 from ragline.schemas.ledger import document_id
@@ -24,14 +24,18 @@ def outcomes_of(
 
     A request with no paths is for the whole source.
     """
-    blocked = {it.path: Outcome(state="held", reason=it.reason) for it in report.held if it.source == source}
-    for it in report.failures:
-        if it.source == source:
-            blocked[it.path] = Outcome(state="waiting" if it.retryable else "failed", reason=it.reason)
+    blocked = {
+        held.path: Outcome(state="held", reason=held.reason) for held in report.held if held.source == source
+    }
+    for failure in report.failures:
+        if failure.source == source:
+            blocked[failure.path] = Outcome(
+                state="waiting" if failure.retryable else "failed", reason=failure.reason
+            )
     unlisted = {
-        it.path: Outcome(state="waiting", reason=f"cannot list {it.path or source}: {it.reason}")
-        for it in report.unlisted
-        if it.source == source
+        place.path: Outcome(state="waiting", reason=f"cannot list {place.path or source}: {place.reason}")
+        for place in report.unlisted
+        if place.source == source
     }
     blocked |= unlisted
     settled = _settled(kb, report, source, list({path for paths in requests for path in paths}))
@@ -47,20 +51,24 @@ def outcomes_of(
 
 
 def obstacle(outcomes: Mapping[str, Outcome]) -> tuple[str, bool] | None:
-    """What keeps a job from being done, and whether that may pass."""
+    """What keeps a job from being done, and whether a retry may get past it."""
     found = [
-        (f"{path}: {it.reason}" if path else str(it.reason), it.state == "waiting")
-        for path, it in outcomes.items()
-        if it.state in _BLOCKING
+        (f"{path}: {outcome.reason}" if path else str(outcome.reason), outcome.state == "waiting")
+        for path, outcome in outcomes.items()
+        if outcome.state in _BLOCKING
     ]
-    return max(found, key=lambda it: it[1], default=None)
+    return max(found, key=lambda pair: pair[1], default=None)
 
 
 def mend_dead_letters(kb: KnowledgeBase, report: SyncReport, dead: list[Job], paths: Collection[str]) -> None:
     """Brings these jobs up to date with a run over `paths`. One that has no obstacle left is done."""
     named, revisited = {*paths, *files_named(paths)} or {""}, []
     for job in dead:
-        stuck = [path for path, it in job.outcomes.items() if it.state in _BLOCKING] or [*job.paths] or [""]
+        stuck = (
+            [path for path, outcome in job.outcomes.items() if outcome.state in _BLOCKING]
+            or [*job.paths]
+            or [""]
+        )
         # A job that has no outcomes died before it began, so every one of its paths needs a look.
         if (seen := among(stuck, named)) and (job.outcomes or seen == set(stuck)):
             revisited.append((job, seen))
@@ -69,14 +77,21 @@ def mend_dead_letters(kb: KnowledgeBase, report: SyncReport, dead: list[Job], pa
         news = outcomes_of(kb, report, source, [() if "" in seen else seen for _, seen in some])
         with kb.ledger.begin() as db:
             for (job, seen), new in zip(some, news, strict=True):
-                _revise(db, job, {path: it for path, it in job.outcomes.items() if path not in seen} | new)
+                _revise(
+                    db,
+                    job,
+                    {path: outcome for path, outcome in job.outcomes.items() if path not in seen} | new,
+                )
 
 
 def accept_in_dead_letters(db: Connection, acknowledged: Sequence[Failure]) -> None:
-    """These failures no longer stand in a job's way."""
-    skips = {(it.source, it.path): Outcome(state="skipped", reason=_accepted(it)) for it in acknowledged}
+    """Marks acknowledged failures as skipped, which finishes a dead letter with no other obstacle."""
+    skips = {
+        (failure.source, failure.path): Outcome(state="skipped", reason=_accepted(failure))
+        for failure in acknowledged
+    }
     for job in jobs.dead_letters(db):
-        failed = [path for path, it in job.outcomes.items() if it.state == "failed"]
+        failed = [path for path, outcome in job.outcomes.items() if outcome.state == "failed"]
         if new := {path: skips[job.source, path] for path in failed if (job.source, path) in skips}:
             _revise(db, job, job.outcomes | new)
 
@@ -98,7 +113,7 @@ def _file_of(path: str) -> str:
 
 def _settled(kb: KnowledgeBase, report: SyncReport, source: str, paths: list[str]) -> dict[str, Outcome]:
     """The outcome that each path has if nothing stands in its way."""
-    skipped = {normalize("NFC", it.path): it.reason for it in report.skipped if it.source == source}
+    skipped = {normalize("NFC", skip.path): skip.reason for skip in report.skipped if skip.source == source}
     for failure in report.acknowledged:
         if failure.source == source:
             skipped[normalize("NFC", failure.path)] = _accepted(failure)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from ragline.pipeline.converge import generations
 from ragline.pipeline.converge.converge import catch_up
@@ -14,8 +15,10 @@ from ragline.pipeline.ledger import documents, placements, records
 from ragline.pipeline.ledger.engine import claims
 from ragline.pipeline.operations import checks
 from ragline.pipeline.plan import recorded_sources
-from ragline.pipeline.plan.plan import is_mass_delete
-from ragline.pipeline.run import Run
+from ragline.pipeline.plan.brake import is_mass_delete
+from ragline.pipeline.recipe import make_recipe, wanted
+from ragline.pipeline.run import Results, Run
+from ragline.schemas.config import Config
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.ledger import Generation
 from ragline.schemas.recipe import Recipe
@@ -27,12 +30,13 @@ _FEW = 20  # Documents that are left for the last pass, which holds the lock.
 
 
 def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
+    run = replace(run, kb=run.kb.variant(_with_overrides(run.kb.config, request)))
     kb, live = run.kb, require_live(run.kb)
     golden = load_golden(kb.config.rebuild.golden) if kb.config.rebuild.golden else None
     with claims.claim(kb.ledger, generations.REBUILD, generations.BUSY), ExitStack() as stack:
         with kb.ledger.begin() as db:
-            known = [it.recipe.embedding for it in records.generations(db)]
-        recipe = generations.make_recipe(kb.config, known)
+            known = [earlier.recipe.embedding for earlier in records.generations(db)]
+        recipe = make_recipe(kb.config, known)
         with kb.ledger.writing():  # So that gc cannot take the generation before it is claimed.
             generation = _building(kb, recipe)
             stack.enter_context(_claimed(kb, generation))
@@ -47,14 +51,25 @@ def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
         return _finish(run, generation, report, swap=request.swap, force=request.force)
 
 
+def _with_overrides(config: Config, request: RebuildRequest) -> Config:
+    """Another model keeps the config's service, and none of the settings that describe the config's model."""
+    chunking, embedding = config.chunking, config.embedding
+    if request.chunking:
+        chunking = chunking.model_validate(dict(chunking) | request.chunking.model_dump(exclude_unset=True))
+    if request.model and request.model != embedding.model:
+        of_model = "revision", "query_prompt", "document_prompt", "tokenizer", "max_tokens", "dimensions"
+        embedding = embedding.model_copy(update={"model": request.model, **dict.fromkeys(of_model)})
+    return config.model_copy(update={"chunking": chunking, "embedding": embedding})
+
+
 def promote(run: Run, request: PromoteRequest) -> SwapReport:
-    """A person's decision, so quality is not checked again, and failures known before do not stop it."""
+    """Makes a generation live. A person chose it, so neither its quality nor known failures stop that."""
     return _make_live(run, request.generation, accept_failures=True)
 
 
 def rollback(run: Run, request: RollbackRequest) -> SwapReport:
     with run.kb.ledger.begin() as db:
-        retained = [it for it in records.generations(db) if it.state == "retained"]
+        retained = [kept for kept in records.generations(db) if kept.state == "retained"]
     if request.generation is not None:
         if find_generation(run.kb, request.generation).state == "building":
             raise RaglineError(
@@ -63,7 +78,7 @@ def rollback(run: Run, request: RollbackRequest) -> SwapReport:
         return _make_live(run, request.generation)
     if not retained:
         raise RaglineError("There is no earlier generation to go back to. Nothing was changed.")
-    return _make_live(run, max(retained, key=lambda it: it.changed_at).id)
+    return _make_live(run, max(retained, key=lambda kept: kept.changed_at).id)
 
 
 def discard(run: Run, request: DiscardRequest) -> Report:
@@ -100,7 +115,7 @@ def _make_live(run: Run, id: int, accept_failures: bool = False) -> SwapReport:
 
 @contextmanager
 def _claimed(kb: KnowledgeBase, generation: Generation) -> Iterator[None]:
-    """While it lasts, a new generation counts as running, and nothing else may work on it or drop it."""
+    """Claims a new generation, so that it counts as running and nothing else may work on it or drop it."""
     refusal = f"Generation {generation.id} is being built, so nothing was changed. Wait for that, or stop it."
     with ExitStack() as stack:
         if generation.state == "building":
@@ -109,13 +124,13 @@ def _claimed(kb: KnowledgeBase, generation: Generation) -> Iterator[None]:
 
 
 def _building(kb: KnowledgeBase, recipe: Recipe) -> Generation:
-    """A rebuild that was stopped or refused goes on, if its recipe is still the one that is wanted."""
+    """Returns the generation to build: a stopped or refused one with this recipe, or else a new one."""
     with kb.ledger.begin() as db:
         newest = records.kept_generations(db)[-1]
         if (newest.state, newest.recipe, newest.wanted) == (
             "building",
             recipe,
-            generations.wanted(kb.config),
+            wanted(kb.config),
         ):
             set_state(db, newest, "building")  # Its retention starts again.
             return records.kept_generations(db)[-1]
@@ -123,15 +138,17 @@ def _building(kb: KnowledgeBase, recipe: Recipe) -> Generation:
 
 
 def _bring_up(run: Run, generation: Generation, report: SwapReport) -> Generation:
+    """Repairs the generation and writes what it lacks, without the write lock, and checks its points."""
     run.note(generation=generation.id)
     recorded_sources.record(run, recorded_sources.known_sources(run.kb).values())
     generation = generations.ensure_collection(run.kb, generation)
     drift = run.executor.run("compare", (), find_drift, run, generation)
     with run.kb.ledger.writing(), run.kb.ledger.begin() as db:  # Earlier failures get one more try.
         placements.reopen(db, generation.id, list(placements.left_out(db, generation.id)))
-    generation = repair(run, generation, drift)
+    _note(report, repair(run, generation, drift))
     for _ in range(_ROUNDS):
-        if catch_up(run, generation) <= _FEW:
+        _note(report, results := catch_up(run, generation))
+        if len(results.placed) <= _FEW:
             break
     run.kb.store(generation).optimise()
     report.checks.append(checks.points_match(run.executor.run("compare", (), find_drift, run, generation)))
@@ -146,18 +163,23 @@ def _finish(
     force: bool = False,
     accepted: Collection[str] = (),
 ) -> SwapReport:
-    """It may swap without the documents whose ids are `accepted`. `force` accepts all, and failed checks."""
+    """Makes the last pass under the write lock, and swaps the generation in if it has passed its checks.
+
+    It may lack the documents whose ids are `accepted`. `force` accepts all failed documents and checks.
+    """
     kb = run.kb
-    catch_up(run, generation)  # Deletions need the lock, so as little as possible is embedded under it.
+    _note(report, catch_up(run, generation))  # Deletions need the lock, so little must be left for it.
     with kb.ledger.writing():
         generation, live = find_generation(kb, generation.id), require_live(kb)
-        catch_up(run, generation)
+        _note(report, catch_up(run, generation))
         with kb.ledger.begin() as db:
             behind, failures = placements.stale(db, generation.id), placements.left_out(db, generation.id)
             served = placements.by_document(db, live.id, list(failures))
         report.failures = list(failures.values())
         dropped = {id: failure for id, failure in failures.items() if served[id].points}
-        passed = force or (all(it.passed for it in report.checks) and all(id in accepted for id in dropped))
+        passed = force or (
+            all(check.passed for check in report.checks) and all(id in accepted for id in dropped)
+        )
         report.checks.insert(0, checks.documents_present(kb, generation, dropped))
         run.note(checks=[check.model_dump() for check in report.checks])
         if generation.id == live.id:  # Another rollback to it came first.
@@ -184,8 +206,11 @@ def _finish(
         if not report.swapped:
             with kb.ledger.begin() as db:
                 set_state(db, generation, generation.state)  # Its retention starts now.
-    report.carried_over = list(run.carried_over.values())
     return report
+
+
+def _note(report: SwapReport, results: Results) -> None:
+    report.carried_over = list(dict.fromkeys([*report.carried_over, *results.carried_over.values()]))
 
 
 def _is_mass_loss(
@@ -195,7 +220,7 @@ def _is_mass_loss(
     with kb.ledger.begin() as db:
         before, after = (placements.totals(db, it.id)[0] for it in (live, generation))
         sizes = documents.count_by_source(db)
-    by_source = Counter(it.source for it in dropped)
+    by_source = Counter(failure.source for failure in dropped)
     return (
         not after
         or is_mass_delete(len(dropped), before)
@@ -225,8 +250,8 @@ def _swap(kb: KnowledgeBase, generation: Generation) -> None:
         if (live := records.live_generation(db)) and live.id != generation.id:
             # A failure that was acknowledged stays so if it is the same in this generation.
             known, failures = placements.left_out(db, live.id), placements.left_out(db, generation.id)
-            accepted = {(id, it.reason) for id, it in known.items() if it.acknowledged}
-            same = [id for id, it in failures.items() if (id, it.reason) in accepted]
+            accepted = {(id, failure.reason) for id, failure in known.items() if failure.acknowledged}
+            same = [id for id, failure in failures.items() if (id, failure.reason) in accepted]
             placements.acknowledge(db, generation.id, same)
             set_state(db, live, "retained")
         set_state(db, generation, "live")

@@ -1,5 +1,7 @@
 """Reconcile: compares sources, ledger and Qdrant, and repairs what differs."""
 
+from dataclasses import replace
+
 from ragline.pipeline.converge.cache_damage import discard_damaged, find_cache_damage
 from ragline.pipeline.converge.drift import find_drift, repair
 from ragline.pipeline.converge.generations import (
@@ -13,7 +15,7 @@ from ragline.pipeline.knowledge_base import EMBEDDED, KnowledgeBase
 from ragline.pipeline.ledger import placements, records
 from ragline.pipeline.ledger.engine import salvage
 from ragline.pipeline.operations.sync import sync
-from ragline.pipeline.plan.plan import is_mass_delete
+from ragline.pipeline.plan.brake import is_mass_delete
 from ragline.pipeline.run import Run
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.ledger import OwnerMark
@@ -37,17 +39,16 @@ def _check_ledger_and_reconcile(run: Run, request: ReconcileRequest) -> Reconcil
         if request.dry_run:
             return report
     ahead = None if request.adopt else _mark_ahead(run.kb)
-    run.kb.adopting = request.adopt or ahead is not None
-    try:
-        return _reconcile(run, request, report, ahead, behind=run.kb.adopting or bool(damaged))
-    finally:
-        run.kb.adopting = False
+    adopting = request.adopt or ahead is not None
+    run = replace(run, kb=run.kb.variant(adopting=adopting))
+    return _reconcile(run, request, report, ahead, behind=adopting or bool(damaged))
 
 
 def _reconcile(
     run: Run, request: ReconcileRequest, report: ReconcileReport, ahead: OwnerMark | None, behind: bool
 ) -> ReconcileReport:
-    kb = run.kb
+    """`behind` says that the ledger may lack changes that the index has. `ahead` is from `_mark_ahead`."""
+    kb, syncs, left_out = run.kb, [], 0
     look = SyncRequest(dry_run=request.dry_run, allow_mass_delete=request.allow_mass_delete, rehash=True)
     with kb.ledger.begin() as db:
         live = records.live_generation(db)
@@ -57,12 +58,13 @@ def _reconcile(
             ensure_live(kb)
         report.notices += _claim(kb)
     elif ahead and live and not request.dry_run:
-        # The mark stays out of reach until the repair is done, so all else is refused even after a crash.
+        # The index keeps a mark far ahead of the ledger until the repair is done. So after a crash, all
+        # other commands are still refused.
         with kb.ledger.writing():
             kb.store(live).mark(ahead := OwnerMark(ahead.ledger, ahead.commit + _OUT_OF_REACH))
     if behind and not request.dry_run:
         # A ledger that is behind would take newer points for orphans, and restore deleted ones.
-        sync(run, look)
+        syncs.append(sync(run, look))
     live = require_live(kb)
     report.wrong_alias = not alias_is_right(kb, live)
     drift = run.executor.run("compare", (), find_drift, run, live)
@@ -92,22 +94,24 @@ def _reconcile(
     report.notices += damage.notices()
     if not request.dry_run:
         discard_damaged(kb, live, damage)
-        repair(run, live, drift, orphans=not held)
+        left_out = len(repair(run, live, drift, orphans=not held).left_out)
         if ahead:
             with kb.ledger.writing(), kb.ledger.begin() as db:
                 records.skip_to_commit(db, ahead.commit)
 
-    synced = sync(run, look)
-    found = synced.documents
+    syncs.append(synced := sync(run, look))
+    counts = [each.documents for each in syncs]
     redone = 0 if drift.lost else len((unfinished | damage.documents.keys()) - drift.damaged)
-    report.stale_documents = redone + found.added + found.updated + found.retagged + found.deleted
+    report.stale_documents = redone + sum(
+        found.added + found.updated + found.retagged + found.deleted for found in counts
+    )
     report.failures, report.listed = synced.failures, synced.listed
     report.notices += synced.notices
     report.problems += synced.problems
     report.held_deletions += synced.held_deletions
     if not request.dry_run:
         point_alias(kb)
-        report.repaired = max(0, report.drift - held * report.orphaned - len(run.unplaced))
+        report.repaired = max(0, report.drift - held * report.orphaned - left_out)
     return report
 
 
@@ -136,18 +140,18 @@ def _mark_ahead(kb: KnowledgeBase) -> OwnerMark | None:
     marks = kb.store(live).marks()
     with kb.ledger.begin() as db:
         ours = records.identity(db)
-    return next((it for it in marks if it.ledger == ours.ledger and it.commit > ours.commit), None)
+    return next((mark for mark in marks if mark.ledger == ours.ledger and mark.commit > ours.commit), None)
 
 
 def _claim(kb: KnowledgeBase) -> list[str]:
-    """Marks the ledger's collections with a new id, which stops its other copies however far they count."""
+    """Gives the ledger and its collections a new id, so that every other copy of the ledger is refused."""
     with kb.ledger.writing():
         aliased = kb.store(require_live(kb)).aliased()  # Refuses a stranger's, before any change.
         with kb.ledger.begin() as db:
             kept, ours = records.kept_generations(db), records.identity(db)
-        stores = [kb.store(it) for it in kept]
+        stores = [kb.store(generation) for generation in kept]
         # Another ledger's shard has the same name as ours, but perhaps another model.
-        foreign = kb.backend == EMBEDDED and any(it.ledger != ours.ledger for it in stores[0].marks())
+        foreign = kb.backend == EMBEDDED and any(mark.ledger != ours.ledger for mark in stores[0].marks())
         for generation in kept:
             if foreign or generation.backend != kb.backend:  # The latter is a move.
                 ensure_collection(kb, generation, damaged=foreign)

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from ragline.pipeline.converge.generations import rebuild_due
 from ragline.pipeline.ledger import cache, documents, records
 from ragline.pipeline.plan.plan import Plan
-from ragline.pipeline.plan.read import Parsing, reader_of
 from ragline.pipeline.plan.scope import among, files_named
-from ragline.pipeline.plan.work import Work
-from ragline.pipeline.run import Run
+from ragline.pipeline.plan.work import Ingest, Work
+from ragline.pipeline.recipe import rebuild_due
+from ragline.pipeline.run import Results, Run
 from ragline.pipeline.sources.rules import matcher
 from ragline.schemas.base import digest
 from ragline.schemas.document import Document
@@ -21,6 +21,7 @@ _HELD = "its deletion is held by the brake; to apply it: ragline sync --allow-ma
 _HELD_ACCESS = "it is held under its old access; to let it open: ragline sync --allow-wider-access"
 _PRIVATE = "only its owner can read the file, but everyone can search it; close it by a rule, or exclude it"
 _MOST_NAMED = 10
+_Remark = TypeVar("_Remark", Failure, Remark)
 
 
 @dataclass
@@ -38,20 +39,22 @@ def is_released(request: SyncRequest, path: str) -> bool:
 
 
 def report_run(
-    run: Run, plans: Sequence[Plan], paths: Collection[str], released: Sequence[DocumentRow]
+    run: Run, plans: Sequence[Plan], results: Results, paths: Collection[str], released: Sequence[DocumentRow]
 ) -> SyncReport:
-    """After events, it lists only the documents that their `paths` name."""
+    """Reports a run. With `paths`, which events named, it lists only the documents under those."""
     report, states = _as_it_stands(run, plans)
     report.released = _with_reasons([row for row in released if row.id not in states.holds])
     if named := files_named(paths):
         remarks: list[Failure | Remark | DocumentRow] = [*states.failures.values(), *states.skips.values()]
         remarks += [*states.holds.values(), *report.warnings]
-        concerned = among((it.path for it in remarks), {*named, *paths})
-        states.failures = {id: it for id, it in states.failures.items() if it.path in concerned}
-        states.skips = {id: it for id, it in states.skips.items() if it.path in concerned}
-        states.holds = {id: it for id, it in states.holds.items() if it.path in concerned}
-        report.warnings = [it for it in report.warnings if it.path in concerned]
-    return _counted(report, states, run.actions)
+        concerned = among((remark.path for remark in remarks), {*named, *paths})
+        states.failures = {
+            id: failure for id, failure in states.failures.items() if failure.path in concerned
+        }
+        states.skips = {id: skip for id, skip in states.skips.items() if skip.path in concerned}
+        states.holds = {id: row for id, row in states.holds.items() if row.path in concerned}
+        report.warnings = [warning for warning in report.warnings if warning.path in concerned]
+    return _counted(report, states, results.actions)
 
 
 def forecast(run: Run, request: SyncRequest, plans: Sequence[Plan]) -> SyncReport:
@@ -61,7 +64,9 @@ def forecast(run: Run, request: SyncRequest, plans: Sequence[Plan]) -> SyncRepor
     actions: dict[str, Action] = {}
     for plan in plans:
         name = plan.source.name
-        report.plan += [Planned(source=name, path=work.before.path, action="held") for work in plan.held]
+        report.plan += [
+            Planned(source=name, path=work.before.path, action="held") for work in plan.held_deletions
+        ]
         for work in [*plan.deletions, *_with_holds(run, plan)]:
             if action := _pretend(states, work):
                 actions[work.after.id] = action
@@ -79,14 +84,13 @@ def _with_holds(run: Run, plan: Plan) -> Iterator[Work]:
     """The plan's changes. A dry run parses nothing, so it knows a moved or copied text by its bytes alone."""
     from ragline.pipeline.converge.copies import CopyCheck
 
-    kb, copies = run.kb, CopyCheck(run)
-    with kb.ledger.begin() as db:
+    copies = CopyCheck(run, {})
+    with run.kb.ledger.begin() as db:
         keys = documents.parse_keys(db, plan.source.name)
-    read = reader_of(kb, plan.source, Parsing.of(kb))
     for work in plan.changes:
-        if keys and work.unread and (reading := read(work.before, work.unread)).content_hash in keys:
-            with kb.ledger.begin() as db:
-                parses = cache.load_blobs(db, Document, [keys[reading.content_hash]])
+        if isinstance(work, Ingest) and (reading := work.reading) and reading.content_hash in keys:
+            with run.kb.ledger.begin() as db:
+                parses = cache.load_blobs(db, Document, [cache.plain_parse(keys[reading.content_hash])])
             for document in parses.values():
                 hold = copies.checked(work, reading, work.after, document).hold
                 work = replace(work, after=replace(work.after, hold=hold))
@@ -95,13 +99,13 @@ def _with_holds(run: Run, plan: Plan) -> Iterator[Work]:
 
 def _pretend(states: _States, work: Work) -> Action | None:
     """Changes the states as committing the work would."""
-    row = work.after
+    row, is_new = work.after, isinstance(work, Ingest)
     left_out = states.failures.get(row.id) if work.before.state == "indexed" else None
-    state = "indexed" if work.unread else row.state
+    state = "indexed" if is_new else row.state
     states.indexed += (state == "indexed") - (work.before.state == "indexed" and not left_out)
     for remarks in (states.failures, states.skips, states.holds):
         remarks.pop(row.id, None)
-    if row.hold and (row.labels or work.unread):
+    if row.hold and (row.labels or is_new):
         states.holds[row.id] = row
     if state == "failed":
         states.failures[row.id] = Failure(
@@ -111,32 +115,34 @@ def _pretend(states: _States, work: Work) -> Action | None:
             reason=row.reason,
             acknowledged=row.acknowledged == failure_key(row.reason, row.attempt),
         )
-    elif left_out and state == "indexed" and not work.unread:  # Its text is the same, so it fails again.
+    elif left_out and state == "indexed" and not is_new:  # Its text is the same, so it fails again.
         states.failures[row.id] = left_out
         states.indexed -= 1
     elif state == "skipped":
         states.skips[row.id] = Remark(source=row.source, path=row.path, reason=row.reason)
-    if work.unread:
+    if is_new:
         return "updated" if row.labels else "added"
     return action_between(work.before, row)
 
 
 def _as_it_stands(run: Run, plans: Sequence[Plan]) -> tuple[SyncReport, _States]:
-    """What the plans and the ledger say now."""
+    """Starts a report with what the plans and the ledger say now."""
     names = [plan.source.name for plan in plans]
     report = SyncReport(sources=names, chunks=run.chunks, tokens_embedded=run.tokens)
     with run.kb.ledger.begin() as db:
         states = _States(
             sum(count for name, count in documents.count_by_source(db, "indexed").items() if name in names),
-            {document_id(it.source, it.path): it for it in documents.failures(db) if it.source in names},
-            {document_id(it.source, it.path): it for it in documents.skips(db) if it.source in names},
+            _by_id(documents.failures(db), names),
+            _by_id(documents.skips(db), names),
             {row.id: row for name in names for row in documents.held(db, name)},
         )
-        report.warnings = [it for it in documents.warnings(db) if it.source in names]
+        report.warnings = [warning for warning in documents.warnings(db) if warning.source in names]
         report.rebuild_due = rebuild_due(run.kb.config, records.live_generation(db))
     for name, plan in zip(names, plans, strict=True):
-        report.held_deletions += len(plan.held)
-        report.held += [Remark(source=name, path=it.before.path, reason=_HELD) for it in plan.held]
+        report.held_deletions += len(plan.held_deletions)
+        report.held += [
+            Remark(source=name, path=work.before.path, reason=_HELD) for work in plan.held_deletions
+        ]
         report.unlisted += [Remark(source=name, path=path, reason=why) for path, why in plan.unlisted.items()]
         report.skipped += [Remark(source=name, path=path, reason=why) for path, why in plan.skipped.items()]
         report.problems += plan.problems
@@ -147,9 +153,13 @@ def _as_it_stands(run: Run, plans: Sequence[Plan]) -> tuple[SyncReport, _States]
     return report, states
 
 
+def _by_id(remarks: Sequence[_Remark], sources: Collection[str]) -> dict[str, _Remark]:
+    return {document_id(remark.source, remark.path): remark for remark in remarks if remark.source in sources}
+
+
 def _counted(report: SyncReport, states: _States, actions: Mapping[str, Action]) -> SyncReport:
-    report.failures = [it for it in states.failures.values() if not it.acknowledged]
-    report.acknowledged = [it for it in states.failures.values() if it.acknowledged]
+    report.failures = [failure for failure in states.failures.values() if not failure.acknowledged]
+    report.acknowledged = [failure for failure in states.failures.values() if failure.acknowledged]
     _enter_holds(report, list(states.holds.values()))
     report.skipped += states.skips.values()
     done = Counter(action for id, action in actions.items() if id not in states.failures)
@@ -167,9 +177,9 @@ def _counted(report: SyncReport, states: _States, actions: Mapping[str, Action])
 
 
 def _enter_holds(report: SyncReport, rows: Sequence[DocumentRow]) -> None:
-    """A job's sender sees `held`, and may not know where a text came from. So only `problems` says that."""
+    """Only `problems` says where a held text came from, because a job's sender can see `held`."""
     report.held_access = len(rows)
-    report.notices += [f"Released {it.source}/{it.path}: {it.reason}." for it in report.released]
+    report.notices += [f"Released {held.source}/{held.path}: {held.reason}." for held in report.released]
     report.held += [Remark(source=row.source, path=row.path, reason=_HELD_ACCESS) for row in rows]
     for source in dict.fromkeys(row.source for row in rows):
         held = [f"  {row.path}: {row.hold.reason}" for row in rows if row.source == source and row.hold]

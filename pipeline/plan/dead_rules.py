@@ -1,16 +1,23 @@
-"""Finds the access rules that match no file. A slip of spelling or a renamed folder leaves such a rule."""
+"""Finds the access rules that match no file. A typing error or a renamed folder leaves such a rule."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from ragline.pipeline.ledger.documents import Known
 from ragline.pipeline.plan import holds
-from ragline.pipeline.plan.work import DeadRule
 from ragline.pipeline.sources import Listing
 from ragline.pipeline.sources.rules import access_rules, is_under, matcher
-from ragline.schemas.config import SourceSettings
+from ragline.schemas.config import Rule, SourceSettings
 from ragline.schemas.ledger import DocumentRow, RuleState
 from ragline.schemas.reports import SyncRequest
+
+
+class DeadRule(NamedTuple):
+    """An access rule that matches no file."""
+
+    rule: Rule
+    example: str  # A path that it used to match, if there is one.
 
 
 def rule_states(
@@ -50,7 +57,10 @@ def open_cases(settings: SourceSettings, states: Mapping[str, RuleState]) -> lis
 def no_longer_held(
     settings: SourceSettings, listing: Listing, held: Sequence[DocumentRow], states: Mapping[str, RuleState]
 ) -> set[str]:
-    """The new files whose dead rule was mended or has its files back, with none of them left outside."""
+    """The paths that a dead rule held as new files, and holds no longer.
+
+    That is so once the rule is edited or matches its files again, and none of those is still held elsewhere.
+    """
     by_rule = {row.path: (row.hold.rule, row.hold.origins[0]) for row in held if row.hold and row.hold.rule}
     if not by_rule or listing.partial or open_cases(settings, states):
         return set()
@@ -71,7 +81,7 @@ def no_longer_held(
 def unused_excludes(settings: SourceSettings, listing: Listing) -> list[str]:
     if listing.partial or listing.unlisted or not listing.files:
         return []
-    places = [it for path in listing.skipped for it in (path, f"{path}/")]
+    places = [place for path in listing.skipped for place in (path, f"{path}/")]
     folders = tuple(f"{path.lower()}/" for path in listing.skipped)
     return [
         glob
@@ -83,8 +93,8 @@ def unused_excludes(settings: SourceSettings, listing: Listing) -> list[str]:
 
 
 def _first_match(glob: str, likely: Iterable[str], listing: Listing, known: Mapping[str, Known]) -> str:
-    """Files that are excluded, or that lie where the listing failed, count too."""
+    """A path that the glob matches. It may be excluded, or lie where the listing failed."""
     unseen = (path for path in known if is_under(path, listing.unlisted)) if listing.unlisted else ()
-    left_out = (it for path in chain(listing.excluded, listing.unlisted) for it in (path, f"{path}/-"))
+    left_out = (place for path in chain(listing.excluded, listing.unlisted) for place in (path, f"{path}/-"))
     paths = chain(filter(listing.files.__contains__, likely), listing.files, unseen, left_out)
     return next(filter(matcher((glob,)), paths), "")

@@ -19,14 +19,14 @@ def list_was_edited(row: DocumentRow, own: OwnList | None, rules: SourceSettings
     """Whether someone has given the document this list just now. Every push and SQL row states its own."""
     if own is None:
         return False
-    return own != row.own_list or (own.in_sidecar and source_type(rules.url) in ("push", "sql"))
+    return own != row.own_list or (own.in_sidecar and rules.kind in ("push", "sql"))
 
 
 def carry_over(
     row: DocumentRow, wanted: Labels, own: OwnList | None, has_sidecar: bool, rules: SourceSettings
 ) -> Hold | None:
     """The hold on a file that was read again at its own path. `wanted` is its access without any."""
-    hold, kind = row.hold and _still_unsaid(row.hold, row.path, rules), source_type(rules.url)
+    hold, kind = row.hold and _without_granted(row.hold, row.path, rules), rules.kind
     dropped = row.own_list if row.own_list and row.own_list.in_sidecar else None
     # Taking the list out of a sidecar that stays is an edit, and a SQL row loses its own by the config alone.
     if dropped and not (own and own.in_sidecar) and (kind == "push" or not (has_sidecar or kind == "sql")):
@@ -58,7 +58,7 @@ def needed(
         if list_edited or is_subset(wanted.document_acl, old.document_acl)
         else old.document_acl,
     )
-    hold = _still_unsaid(hold, path, rules)
+    hold = _without_granted(hold, path, rules)
     return None if wanted.is_within(hold.applied(wanted)) else hold
 
 
@@ -67,7 +67,7 @@ def confined(hold: Hold, labels: Labels) -> Hold:
     if hold.tenant not in (None, labels.tenant):
         return hold.model_copy(update={"tenant": labels.tenant, "acl": (), "document_acl": ()})
     lists = {name: names for name in _LISTS if (names := getattr(hold, name)) is not None}
-    return hold.model_copy(update={name: common(it, getattr(labels, name)) for name, it in lists.items()})
+    return hold.model_copy(update={name: common(acl, getattr(labels, name)) for name, acl in lists.items()})
 
 
 def merge(first: Hold | None, second: Hold) -> Hold:
@@ -88,7 +88,7 @@ def merge(first: Hold | None, second: Hold) -> Hold:
 
 
 def under_new_rules(row: DocumentRow, old: SourceSettings, new: SourceSettings) -> DocumentRow:
-    """Narrows a document as an edit of the config does. A held one follows the rule that it left too."""
+    """Narrows a row's access after an edit of the config. A hold follows its former paths' rules too."""
     wanted = labels_for(new, row.path)
     if not (hold := row.hold):
         return row.narrowed(wanted)
@@ -99,11 +99,14 @@ def under_new_rules(row: DocumentRow, old: SourceSettings, new: SourceSettings) 
             hold = hold.model_copy(update={"acl": common(hold.acl, after.acl)})
         if hold.tenant == before.tenant and deciding_rule(new, path, "tenant"):
             hold = hold.model_copy(update={"tenant": after.tenant})
-    return replace(row, hold=hold).narrowed(_still_unsaid(hold, row.path, new).applied(wanted))
+    return replace(row, hold=hold).narrowed(_without_granted(hold, row.path, new).applied(wanted))
 
 
-def _still_unsaid(hold: Hold, path: str, rules: SourceSettings) -> Hold:
-    """Leaves out each field that a rule sets for this path, and did not set for the text's former paths."""
+def _without_granted(hold: Hold, path: str, rules: SourceSettings) -> Hold:
+    """Drops from the hold each field that a rule sets for this path and did not set for the former paths.
+
+    Moving a file under such a rule counts as saying that its access may widen.
+    """
     said = {
         field: None
         for field in ("tenant", "acl")

@@ -1,9 +1,10 @@
-"""What a document says about its own access, in a sidecar or in front matter. A slip hides the document."""
+"""Finds and reads a document's own access list, in a sidecar or in front matter. A bad list hides it."""
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from posixpath import basename
+from posixpath import basename, splitext
 from typing import Any
 
 from pydantic import JsonValue, ValidationError
@@ -11,8 +12,8 @@ from pydantic import JsonValue, ValidationError
 from ragline.pipeline.config import explain
 from ragline.pipeline.parse.formats import HEAD_BYTES, WITH_FRONT_MATTER, format_of
 from ragline.pipeline.parse.text.front_matter import read_front_matter
-from ragline.pipeline.sources import Connector
-from ragline.pipeline.sources.rules import SIDECAR_SUFFIX
+from ragline.pipeline.sources import SourceReader, Listing
+from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, fold, misnamed_sidecar_of
 from ragline.schemas.access import OPEN, Labels, OwnList, Sidecar
 from ragline.schemas.errors import DocumentError
 
@@ -24,7 +25,39 @@ _UNCLOSED = re.compile(rb"\s*(---|\+\+\+)[ \t]*\r?\n(?!(?:.*\n)*?(?:\1|\.\.\.)[ 
 _ONLY_FIELDS = re.compile(rb"[\w-]+ ?[:=].*(?:\n(?:[\w-]+ ?[:=]|[ \t#-]).*)*+(?:\n[\w-]*)?")
 
 
-def read_sidecar(connector: Connector, path: str | None) -> bytes | None:
+def owner(sidecar: str) -> str:
+    """The path of the file that a sidecar belongs to."""
+    return sidecar[: -len(SIDECAR_SUFFIX)]
+
+
+def own_sidecars(listing: Listing) -> dict[str, str]:
+    """The sidecar of each file that has one. A name in another case, or without the extension, counts."""
+    found = {owner(path): path for path in listing.sidecars if owner(path) in listing.files}
+    loose = {fold(owner(path)): path for path in listing.sidecars if owner(path) not in found}
+    for path in listing.files.keys() - found.keys() if loose else ():
+        if sidecar := loose.get(fold(path)) or loose.get(fold(splitext(path)[0])):
+            found[path] = sidecar
+    return found
+
+
+def misnamed_sidecars(listing: Listing) -> dict[str, tuple[str, ...]]:
+    """For each file that has any, the files beside it whose names are nearly a sidecar's."""
+    by_owner = defaultdict(list)
+    left_out = (path for path, reason in listing.skipped.items() if reason in ("excluded", "hidden"))
+    for path in (*listing.files, *left_out):
+        if meant_for := misnamed_sidecar_of(path):
+            by_owner[fold(meant_for)].append(path)
+    return {
+        path: tuple(sorted(found))
+        for path in (listing.files if by_owner else ())
+        if (
+            found := {other for name in (path, splitext(path)[0]) for other in by_owner.get(fold(name), ())}
+            - {path}
+        )
+    }
+
+
+def read_sidecar(connector: SourceReader, path: str | None) -> bytes | None:
     try:
         return connector.read(path, _MAX_SIDECAR) if path else None
     except OSError as error:
@@ -33,7 +66,7 @@ def read_sidecar(connector: Connector, path: str | None) -> bytes | None:
 
 
 def parse_sidecar(raw: bytes | None, path: str | None, pushed: bool) -> Sidecar:
-    """A push without a list is stored with a null one."""
+    """A null `acl` is a mistake, except in a push, where it means that no list was sent."""
     if raw is None:
         return Sidecar()
     try:
@@ -56,7 +89,7 @@ def has_list(data: bytes) -> bool:
     return bool(_LIST_KEY.search(data[:_MAX_SIDECAR].replace(b"\0", b"")))
 
 
-def refuse_misnamed(connector: Connector, path: str, misnamed: Sequence[str]) -> None:
+def refuse_misnamed(connector: SourceReader, path: str, misnamed: Sequence[str]) -> None:
     for other in misnamed:
         if other.lower().endswith(".acl") or has_list(read_sidecar(connector, other) or b""):
             raise DocumentError(
@@ -67,6 +100,7 @@ def refuse_misnamed(connector: Connector, path: str, misnamed: Sequence[str]) ->
 
 
 def front_matter(data: bytes, suffix: str, had_list: bool) -> Sidecar:
+    """Reads the access list and the metadata at the top of a text file."""
     values = dict(read_front_matter(data, suffix))
     if not values and _is_cut_short(data, suffix, had_list):
         raise DocumentError("read", "its front matter has no closing line, so it looks half-written")
@@ -80,6 +114,7 @@ def front_matter(data: bytes, suffix: str, had_list: bool) -> Sidecar:
 
 
 def stated_list(front_matter: Sidecar, sidecar: Sidecar) -> OwnList | None:
+    """The document's own list. A sidecar's overrules the front matter's."""
     acl = front_matter.acl if sidecar.acl is None else sidecar.acl
     return None if acl is None else OwnList(acl=acl, in_sidecar=sidecar.acl is not None)
 

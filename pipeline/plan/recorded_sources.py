@@ -1,4 +1,4 @@
-"""Which sources a command is about, and recording their rules in the ledger."""
+"""Chooses the sources that a command is about, and records their rules in the ledger."""
 
 import os
 import shlex
@@ -9,12 +9,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from ragline.pipeline.config import resolve_location, suggest
-from ragline.pipeline.converge.write import commit
+from ragline.pipeline.config import connector_for, resolve_location, suggest
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, records
 from ragline.pipeline.plan import holds
-from ragline.pipeline.run import Run
+from ragline.pipeline.run import Results, Run
 from ragline.pipeline.sources.rules import skip_reason, tenants_of
 from ragline.schemas.access import OPEN, normal_name
 from ragline.schemas.config import Config, SourceSettings
@@ -25,16 +24,24 @@ from ragline.schemas.urls import public_url, source_type
 
 
 def known_sources(kb: KnowledgeBase, config: Config | None = None) -> dict[str, Source]:
-    """The config's sources, and the recorded ones that none of those has taken over."""
-    sources = (config or kb.config).sources
-    configured = {name: Source(name, settings.public(), True) for name, settings in sources.items()}
+    """The config's sources, and the recorded ones that none of those has taken over.
+
+    Each gets the config's enrichment steps as one of its rules, so that the ledger records those too.
+    """
+    config = config or kb.config
+    configured = {name: Source(name, settings.public(), True) for name, settings in config.sources.items()}
     with kb.ledger.begin() as db:
         recorded = records.sources(db)
-    return configured | {
+    remembered = {
         name: source
         for name, source in recorded.items()
-        if name not in configured and not any(_holds(other, source) for other in configured.values())
+        if name not in configured and not any(_contains(other, source) for other in configured.values())
     }
+    return {name: _with_steps(source, config) for name, source in (configured | remembered).items()}
+
+
+def _with_steps(source: Source, config: Config) -> Source:
+    return replace(source, settings=source.settings.model_copy(update={"steps": config.enrich.steps}))
 
 
 def is_dropped(config: Config, source: Source) -> bool:
@@ -56,7 +63,9 @@ def choose(config: Config, known: dict[str, Source], request: SyncRequest) -> li
         raise RaglineError("--name names a new LOCATION. To sync one known source: --source NAME")
     chosen = [find_source(known, name) for name in request.sources]
     if request.location is not None:
-        chosen += _at_location(known, request.location, request.name)
+        chosen += [
+            _with_steps(source, config) for source in _at_location(config, known, request.location, request.name)
+        ]
     chosen = chosen or [source for source in known.values() if not is_dropped(config, source)]
     if not chosen and not known:
         raise RaglineError("There is no source yet. Name a folder: ragline sync FOLDER")
@@ -78,7 +87,7 @@ def refuse_secrets(location: str) -> None:
 
 
 def outdated(kb: KnowledgeBase, known: dict[str, Source]) -> dict[str, Source]:
-    """Those of these sources whose rules have since been replaced, as the ledger has them now."""
+    """Finds the sources whose rules the ledger has since replaced, and returns them with the newer rules."""
     with kb.ledger.begin() as db:
         return _outdated(db, known, records.sources(db))
 
@@ -87,45 +96,48 @@ def _outdated(db: Connection, known: dict[str, Source], recorded: dict[str, Sour
     """An older config may also know a source by its former name."""
     return {
         name: newer
-        for name, it in known.items()
+        for name, source in known.items()
         for newer in recorded.values()
         if (newer.name == name or (name not in recorded and newer.name not in known))
-        and it.configured
-        and it.settings != newer.settings
-        and records.was_recorded(db, newer.name, it.settings)
+        and (source.configured or source.settings.url == newer.settings.url)
+        and source.settings != newer.settings
+        and records.was_recorded(db, newer.name, source.settings)
     }
 
 
 def record_if_new(run: Run) -> list[str]:
-    """For a server that starts. Names the sources whose rules in the ledger are newer than the config's."""
+    """Records a starting server's rules. Returns the sources for which the ledger has newer ones."""
     known = known_sources(run.kb)
     check_overlaps(run.kb.config, known)
     record(run, known.values())
     return list(outdated(run.kb, known))
 
 
-def record(run: Run, sources: Iterable[Source]) -> None:
-    """Narrower rules take effect here, whether or not the files can be read.
+def record(run: Run, sources: Iterable[Source]) -> Results:
+    """Saves the sources' rules, and narrows their documents' access at once, without reading any file.
 
     Rules that newer ones have replaced come back only by a person's command.
     """
-    ledger, wanted = run.kb.ledger, {source.name: source for source in sources}
+    ledger, wanted, results = run.kb.ledger, {source.name: source for source in sources}, Results()
     with ledger.begin() as db:
         if records.sources(db) == wanted:
-            return
+            return results
     with ledger.writing(), ledger.begin() as db:
         recorded = records.sources(db)
         if not run.restore_rules:
-            wanted = {it.name: it for it in (wanted | _outdated(db, wanted, recorded)).values()}
+            wanted = {source.name: source for source in (wanted | _outdated(db, wanted, recorded)).values()}
         for name, source in wanted.items():
             if recorded.get(name) != source:
                 records.save_source(db, source)
                 pairs = _under_new_rules(documents.rows_of(db, name), recorded.get(name, source), source)
-                commit(run, db, [(old, replace(new, listing_key=None)) for old, new in pairs if new != old])
+                results.commit(
+                    db, [(old, replace(new, listing_key=None)) for old, new in pairs if new != old]
+                )
         for name in recorded.keys() - wanted.keys():
-            heirs = [it for it in wanted.values() if it.configured and _holds(it, recorded[name])]
+            heirs = [heir for heir in wanted.values() if heir.configured and _contains(heir, recorded[name])]
             if heirs:
-                _hand_over(run, db, recorded[name], heirs[0])
+                _hand_over(results, db, recorded[name], heirs[0])
+    return results
 
 
 def _under_new_rules(
@@ -133,14 +145,14 @@ def _under_new_rules(
 ) -> Iterator[tuple[DocumentRow, DocumentRow]]:
     other_tenants = tenants_of(old.settings) != tenants_of(new.settings)
     for row in rows:
-        if other_tenants and not row.labels:  # Nothing says whose it was. The next listing finds it again.
+        if other_tenants and not row.labels:  # Its tenant is unknown. The next listing finds it again.
             yield row, row.deleted()
         else:
             yield row, holds.under_new_rules(row, old.settings, new.settings)
 
 
-def _hand_over(run: Run, db: Connection, old: Source, heir: Source) -> None:
-    """Moves the rows as they are, so that the heir's next listing meets the brake and the sidecars."""
+def _hand_over(results: Results, db: Connection, old: Source, heir: Source) -> None:
+    """Moves a source's rows to the source that now covers its folder, so that the brake and holds apply."""
     prefix = _inner_path(heir, old)
     for row in list(documents.rows_of(db, old.name)):
         new = DocumentRow.new(heir.name, (prefix / row.path).as_posix())
@@ -152,12 +164,12 @@ def _hand_over(run: Run, db: Connection, old: Source, heir: Source) -> None:
                 row, id=new.id, source=new.source, path=new.path, sidecar=sidecar, listing_key=None
             )
             changes.append((new, holds.under_new_rules(moved, heir.settings, heir.settings)))
-        commit(run, db, changes)
+        results.commit(db, changes)
     records.save_source(db, heir, formerly=[old.name])
     records.forget_source(db, old.name)
 
 
-def _at_location(known: dict[str, Source], location: str, name: str | None) -> list[Source]:
+def _at_location(config: Config, known: dict[str, Source], location: str, name: str | None) -> list[Source]:
     if not location.strip():
         raise RaglineError("LOCATION is empty. Name a folder: ragline sync FOLDER")
     refuse_secrets(location)
@@ -176,13 +188,13 @@ def _at_location(known: dict[str, Source], location: str, name: str | None) -> l
         what = "is not a folder" if os.path.exists(url) else "does not exist"
         raise RaglineError(f"{location} {what}. Name the folder that holds the documents.")
     new = Source(
-        normal_name(name or Path(os.path.abspath(location)).name) or "root", SourceSettings(url=url), False
+        normal_name(name or Path(os.path.abspath(location)).name) or "root", SourceSettings(url=url, connector=connector_for(url, config)), False
     )
     # Given its own name, a remembered source whose folder is gone takes its documents to the new place.
     former = known.get(new.name) if name else None
     moved = former if former and not former.configured and _is_gone(former) else None
     for source in known.values():
-        if source is not moved and (_holds(source, new) or _holds(new, source)):
+        if source is not moved and (_contains(source, new) or _contains(new, source)):
             raise RaglineError(
                 f"{location} overlaps the source {source.name} ({source.settings.url}), so its files would "
                 f"be indexed twice, under other rules. To sync it: ragline sync --source {source.name}"
@@ -203,12 +215,12 @@ def _at_location(known: dict[str, Source], location: str, name: str | None) -> l
 
 def _is_gone(source: Source) -> bool:
     folder = Path(source.settings.url)
-    return source_type(source.settings.url) == "folder" and not (folder.is_dir() and any(folder.iterdir()))
+    return source.settings.kind == "folder" and not (folder.is_dir() and any(folder.iterdir()))
 
 
-def _holds(outer: Source, inner: Source) -> bool:
-    """Only folders and buckets lie in one another. Two SQL or push sources may well share a URL."""
-    nests = source_type(outer.settings.url) in ("folder", "bucket")
+def _contains(outer: Source, inner: Source) -> bool:
+    """Whether `inner` lies in `outer`. Only folders and buckets nest; SQL or push sources may share a URL."""
+    nests = outer.settings.kind in ("folder", "bucket")
     return nests and Path(inner.settings.url).is_relative_to(outer.settings.url)
 
 
@@ -217,11 +229,16 @@ def _inner_path(outer: Source, inner: Source) -> Path:
 
 
 def _exposes(outer: Source, inner: Source) -> bool:
-    """Sources on one folder, or of two tenants, overlap on purpose."""
-    if not _holds(outer, inner) or _holds(inner, outer):
+    """Whether `outer` would index the files of `inner` without their rules.
+
+    Two sources on the same folder, or of different tenants, overlap on purpose.
+    """
+    if not _contains(outer, inner) or _contains(inner, outer):
         return False
     path = _inner_path(outer, inner)
-    if any(skip_reason(outer.settings, it.as_posix(), folder=True) for it in [path, *path.parents[:-1]]):
+    if any(
+        skip_reason(outer.settings, folder.as_posix(), folder=True) for folder in [path, *path.parents[:-1]]
+    ):
         return False
     closed = inner.settings.acl != OPEN or any(rule.acl is not None for rule in inner.settings.rules)
     return not outer.configured or (closed and outer.settings.tenant == inner.settings.tenant)

@@ -1,4 +1,4 @@
-"""The part of a source that some events are about."""
+"""Finds the part of a source that events are about, and lists no more than that where it is safe."""
 
 from collections.abc import Collection, Iterable, Mapping
 from unicodedata import normalize
@@ -6,7 +6,7 @@ from unicodedata import normalize
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents
 from ragline.pipeline.ledger.documents import Known
-from ragline.pipeline.plan.sidecars import owner
+from ragline.pipeline.plan.own_access import owner
 from ragline.pipeline.sources import Listing
 from ragline.pipeline.sources.rules import access_rules, is_sidecar, is_under, misnamed_sidecar_of
 from ragline.schemas.ledger import RuleState, Source
@@ -15,14 +15,14 @@ _NEARLY_EMPTY = 16
 
 
 def files_named(paths: Collection[str]) -> set[str]:
-    """An event about a sidecar is about its file too."""
+    """The files that an event about these paths concerns: a sidecar stands for its file."""
     owners = {owner(path) if is_sidecar(path) else path for path in paths}
     return owners | set(filter(None, map(misnamed_sidecar_of, paths)))
 
 
 def among(paths: Iterable[str], named: Collection[str]) -> set[str]:
     """The paths that are named or lie in a named folder, in whichever Unicode form either is written."""
-    places = {normalize("NFC", it) for it in named}
+    places = {normalize("NFC", name) for name in named}
     return {path for path in paths if is_under(normalize("NFC", path), places)}
 
 
@@ -34,10 +34,11 @@ def may_exist(listing: Listing, path: str) -> bool:
 def survey(
     kb: KnowledgeBase, source: Source, paths: Collection[str], rules: Mapping[str, RuleState]
 ) -> tuple[dict[str, Known], Listing]:
-    """The rows, then the listing: a deletion's fence starts before the listing does.
+    """Returns the ledger's rows and the source's listing, for these paths or for all.
 
-    Edits need only their own paths. The brake needs the whole source, and so does a new file when an
-    access rule may have lost its files.
+    The rows are read first, so that a document which is added during the listing is not taken for deleted.
+    An edit needs only its own path. A possible deletion needs the whole source, for the brake, and so does
+    a new file if an access rule may have lost its files.
     """
     connector, named = kb.connector(source), files_named(paths)
     with kb.ledger.begin() as db:
@@ -46,7 +47,7 @@ def survey(
     if not named or listing.certain:
         return known, listing
     if listing.partial and all(
-        it in listing.files and listing.files[it].size > _NEARLY_EMPTY for it in named
+        path in listing.files and listing.files[path].size > _NEARLY_EMPTY for path in named
     ):
         if all(path in known and known[path].live for path in named):
             return known, listing

@@ -1,40 +1,52 @@
-"""What a run is made of."""
+"""The four kinds of work that a plan hands to `converge`."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from ragline.schemas.config import Rule
+from ragline.pipeline.plan.read import ListedFile, Reading
 from ragline.schemas.ledger import DocumentRow, Source
-
-
-class DeadRule(NamedTuple):
-    """An access rule that matches no file."""
-
-    rule: Rule
-    example: str  # A path that it used to match, if there is one.
-
-
-@dataclass(frozen=True, slots=True)
-class Unread:
-    """A file as it was listed."""
-
-    size: int
-    listing_key: str | None
-    sidecar: str | None
-    misnamed: tuple[str, ...] = ()  # Files beside it that may be meant as its sidecar.
-    beside_owner: bool = False  # It is such a file itself.
-    released: bool = False  # A person lets its access widen.
-    dead_rules: tuple[DeadRule, ...] = ()  # Those that hold it if it is new.
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """One document on its way from the row that was read to the row to commit.
-
-    While `unread` is set, `after` is not known yet. `source` holds the rules that `after` is made under.
-    """
+    """Takes one document from the row that was read, `before`, to the row to commit, `after`."""
 
     before: DocumentRow
     after: DocumentRow
-    source: Source | None = None
-    unread: Unread | None = None
+    source: Source | None  # The rules that `after` was made under.
+
+    @property
+    def size(self) -> int:
+        """The bytes that it handles, for batching and progress."""
+        return self.after.size if self.after.labels else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Delete(Work):
+    """The file is gone or empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Relabel(Work):
+    """Nothing needs parsing, but the document's access, metadata, state or enrichment steps have changed."""
+
+    source: Source
+
+
+@dataclass(frozen=True, slots=True)
+class Ingest(Work):
+    """The file has new bytes. `after` is not final until they have been through the stages."""
+
+    source: Source
+    file: ListedFile
+    reading: Reading | None = None  # Set if the plan has read the file already.
+
+    @property
+    def size(self) -> int:
+        return self.file.size
+
+
+@dataclass(frozen=True, slots=True)
+class Place(Work):
+    """The row stays as it is. A generation lacks its points, or has outdated ones."""
+
+    source: None = None

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ragline.pipeline.converge.generations import make_recipe
-from ragline.pipeline.converge.prepare import File, chunk_all, parse_all
+from ragline.pipeline.converge.stages import chunk_all, parse_all
 from ragline.pipeline.plan.read import read_file, suffix_of
+from ragline.pipeline.recipe import make_recipe
 from ragline.pipeline.sources.folder import Folder
 from ragline.pipeline.sources.rules import parser_for
 from ragline.schemas.config import Config, SourceSettings
@@ -27,7 +27,7 @@ def inspect_file(config: Config, file: Path) -> Inspection:
     data = read_file(folder, real.name, real.stat().st_size, config.parsing, parser)
     if data is None:
         raise Skipped("unsupported type")
-    [document] = parse_all([File(data, suffix_of(real.name), parser)], config.parsing)
+    [document] = parse_all([(data, suffix_of(real.name), parser)], config.parsing)
     if not isinstance(document, Document):
         raise document
     [chunked] = chunk_all([document], make_recipe(config))

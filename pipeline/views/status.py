@@ -2,10 +2,11 @@
 
 from unicodedata import normalize
 
-from ragline.pipeline.converge.generations import rebuild_due, standing
+from ragline.pipeline.converge.generations import standing
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs, placements, records, runs
 from ragline.pipeline.plan.recorded_sources import is_dropped, known_sources
+from ragline.pipeline.recipe import rebuild_due
 from ragline.schemas.access import normal_name
 from ragline.schemas.config import Config
 from ragline.schemas.errors import RaglineError

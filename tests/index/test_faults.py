@@ -6,7 +6,7 @@ from unicodedata import normalize
 
 import pytest
 
-from ragline.pipeline.converge import prepare
+from ragline.pipeline.converge import stages
 from ragline.pipeline.ledger import documents
 from ragline.pipeline.sources.folder import Folder
 from ragline.schemas.errors import DocumentError
@@ -28,7 +28,7 @@ def test_a_corrupt_file_fails_alone_keeps_its_last_version_and_waits(home, monke
     assert points.items() <= home.content().items()
 
     with monkeypatch.context() as patch:
-        patch.setattr(prepare, "parse_all", refuse)
+        patch.setattr(stages, "parse_all", refuse)
         assert home.sync(status=1)["failures"] == [failure]
     home.write("a.pdf", good)
     assert counts(home.sync()) == {"unchanged": 2}
@@ -237,7 +237,7 @@ class TestBrake:
 def test_retry_tries_a_failure_again(home, monkeypatch):
     home.write("a.md", "words")
     with monkeypatch.context() as patch:
-        patch.setattr(prepare, "parse_all", lambda *_: [DocumentError("parse", "bad luck")])
+        patch.setattr(stages, "parse_all", lambda *_: [DocumentError("parse", "bad luck")])
         home.sync(status=1)
     home.sync(status=1)
     assert counts(home.json("retry")) == {"added": 1}

@@ -11,10 +11,10 @@ from tests.kit import counts, prose
 
 @pytest.fixture
 def parses(monkeypatch):
-    from ragline.pipeline.converge import prepare
+    from ragline.pipeline.converge import stages
 
-    calls, real = [], prepare.parse_all
-    monkeypatch.setattr(prepare, "parse_all", lambda files, *rest: calls.extend(files) or real(files, *rest))
+    calls, real = [], stages.parse_all
+    monkeypatch.setattr(stages, "parse_all", lambda files, *rest: calls.extend(files) or real(files, *rest))
     return calls
 
 

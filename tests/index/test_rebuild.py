@@ -5,7 +5,7 @@ import time
 import pytest
 
 from ragline.pipeline import parse
-from ragline.pipeline.converge import prepare
+from ragline.pipeline.converge import stages
 from ragline.pipeline.ledger import cache, tables
 from ragline.pipeline.ledger.engine import claims
 from ragline.pipeline.operations import checks
@@ -389,10 +389,10 @@ def test_rollback_brings_nothing_deleted_or_closed_back(home):
 
 
 def test_a_new_parser_reads_again_and_carries_over_what_it_cannot(home, monkeypatch):
-    real = prepare.parse_all
+    real = stages.parse_all
     monkeypatch.setattr(parse, "VERSION", parse.VERSION + 1)
     monkeypatch.setattr(
-        prepare, "parse_all", lambda *it: [one.model_copy(update={"title": "New"}) for one in real(*it)]
+        stages, "parse_all", lambda *it: [one.model_copy(update={"title": "New"}) for one in real(*it)]
     )
     (home.docs / "0.md").unlink()
 

@@ -8,9 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ragline.pipeline.plan.recorded_sources import known_sources
-from ragline.pipeline.queue.intake import accept_push
-from ragline.schemas.access import Sidecar
+from pipeline.index.events import accept_push
+from pipeline.index.sources import known_sources
+from schemas.access import Sidecar
 from tests.kit import FakeModel, Home, prose
 
 SETTINGS = '[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["group:hr"]\n[sources.inbox]\nurl = "push:"\n'

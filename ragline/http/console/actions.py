@@ -12,9 +12,10 @@ from ragline.http.console.generations import facts_of, generation_of, wanted_fac
 from ragline.http.console.render import link, page
 from ragline.http.console.tasks import Task
 from ragline.http.console.visit import Form, Visit, Visitor
-from ragline.pipeline.converge.generations import is_overtaken, rebuild_due
+from ragline.pipeline.converge.generations import is_overtaken
 from ragline.pipeline.ledger import documents, runs
 from ragline.pipeline.operations.dispatch import Request
+from ragline.pipeline.recipe import rebuild_due
 from ragline.schemas.base import digest
 from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.ledger import Generation

@@ -11,7 +11,7 @@ _SAMPLE = 50
 _TOP = 10
 _LONE_IDF = math.log(1 + 0.5 / 1.5)  # Qdrant's IDF of a term in a corpus of one point.
 _SAME_VECTOR = 0.98  # Copies of a chunk may come first, and a server may quantise their scores.
-_DENSE_MISSES = 0.3  # The share that an approximate search never comes near.
+_DENSE_MISSES = 0.3  # An approximate search of a sound index misses a far smaller share.
 
 
 class Probe:
@@ -25,7 +25,7 @@ class Probe:
         return self._broken or self._dense_misses > _DENSE_MISSES * self._asked
 
     def search_for(self, points: Sequence[Point]) -> None:
-        """Takes its share of a page of intact points. Call it under the write lock, so that none changes."""
+        """Searches for a sample of these intact points. Call it under the write lock."""
         sample = points[-self._seen % self._step :: self._step]
         self._seen += len(points)
         self._asked += len(sample)
@@ -39,7 +39,7 @@ class Probe:
 
 
 def _queries(point: Point) -> list[Query]:
-    """As one of its readers would search: by its vector, by its fingerprint, and by all of its terms."""
+    """Three queries with a reader's filter: by the point's vector, its fingerprint and all its terms."""
     payload, alone = point.payload, Where(ids=[point.id])
     lists = [(field, payload[field]) for field in ("acl", "document_acl") if payload[field]]
     access = Where([("tenant", [payload["tenant"]]), *lists])

@@ -1,0 +1,222 @@
+"""Users' parsers and steps among the stages, and how often a file is read."""
+
+import json
+import zlib
+from collections import Counter
+
+import pytest
+from sqlalchemy import text
+
+from ragline.pipeline import recipe
+from ragline.pipeline.converge import stages
+from ragline.pipeline.plan import plan
+from ragline.pipeline.sources.folder import Folder
+from tests.kit import counts, prose, refuse
+
+STEPS = '[enrich]\nsteps = ["ours:step"]'
+REDACT = "def step(document):\n    return document.map_text(lambda text: text.replace({!r}, 'hidden'))\n"
+CUE = '[[sources.docs.rules]]\nglob = "*.cue"\nparser = "ours:parse"'
+
+
+def plugin(home, source, settings=STEPS):
+    (home.root / "ours.py").write_text(f"import ragline\n{source}")
+    home.configure(settings)
+
+
+def payloads(home):
+    """Of every generation."""
+    from ragline.pipeline.ledger import records
+    from ragline.pipeline.store import scroll
+
+    with home.open() as kb:
+        with kb.ledger.begin() as db:
+            kept = records.kept_generations(db)
+        return json.dumps([point.payload for generation in kept for point in scroll(kb.store(generation))])
+
+
+def cached(home):
+    with home.open() as kb, kb.ledger.begin() as db:
+        return [zlib.decompress(data).decode() for data in db.scalars(text("SELECT data FROM blobs"))]
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    seen, real = Counter(), Folder.read
+    monkeypatch.setattr("ragline.pipeline.sources.folder._SETTLED_NS", 0)
+    monkeypatch.setattr(
+        Folder, "read", lambda self, path, limit: seen.update([path]) or real(self, path, limit)
+    )
+    return seen
+
+
+@pytest.mark.parametrize("in_memory", [0, 2**20])
+def test_a_changed_file_is_read_once(home, reads, monkeypatch, in_memory):
+    monkeypatch.setattr(plan, "_SPOOL_IN_MEMORY", in_memory or 1)
+    for name in "abc":
+        home.write(f"{name}.md", prose(name))
+    home.write("large.md", "Large." + " " * 2**20)
+    home.sync()
+    assert set(reads.values()) == {1}
+    reads.clear()
+    home.write("a.md", "Alpha.")
+    home.write("b.md", "Bravo.")
+    (home.docs / "c.md").rename(home.docs / "d.md")
+    assert counts(home.sync()) == {"added": 1, "updated": 2, "deleted": 1, "unchanged": 1}
+    assert reads == {"a.md": 1, "b.md": 1, "d.md": 1}
+    assert (home.found("alpha"), home.found("bravo")) == (["a.md"], ["b.md"])
+
+
+def test_a_file_renamed_to_another_type_is_parsed_as_that(home):
+    home.write("a.txt", "# Leave\n\nTwelve days.")
+    home.sync()
+    (home.docs / "a.txt").rename(home.docs / "a.md")
+    home.sync()
+    home.assert_equals_a_fresh_build()
+
+
+def test_a_changed_step_applies_at_the_next_sync_without_reading_or_parsing(home, model, reads, monkeypatch):
+    home.write("a.md", "---\nowner: zebra\n---\n# The zebra plan\n\nAsk zebra or walrus.")
+    home.write("b.md", prose(1))
+    home.sync()
+    reads.clear(), model.embedded.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "parse_all", refuse)
+        plugin(home, REDACT.format("zebra"))
+        assert counts(home.sync()) == {"updated": 1, "unchanged": 1}
+        assert "zebra" not in payloads(home) and len(model.embedded) == 1
+        plugin(home, REDACT.format("walrus"))
+        assert not home.sync()["rebuild_due"]
+        assert (home.found("zebra"), home.found("walrus")) == (["a.md"], [])
+    assert not reads
+    home.assert_equals_a_fresh_build()
+    home.configure()
+    home.sync()
+    assert home.found("walrus") == ["a.md"]
+    home.assert_equals_a_fresh_build()
+
+
+def test_no_rollback_undoes_a_step(home):
+    home.write("a.md", "Ask zebra.")
+    home.sync()
+    chunking = "[chunking]\nchild_tokens = 64\n"
+    home.configure(chunking)
+    home.run("rebuild")
+    plugin(home, REDACT.format("zebra"), chunking + STEPS)
+    home.sync()
+    assert "zebra" not in payloads(home)
+    (home.root / "ours.py").unlink()
+    home.configure()
+    home.run("rollback")
+    assert home.found("hidden") == ["a.md"] and "zebra" not in payloads(home)
+
+
+def test_a_step_reaches_documents_whose_files_cannot_be_read(home):
+    home.write("a.md", "Ask zebra.")
+    home.sync()
+    home.docs.rename(home.root / "unmounted")
+    plugin(home, REDACT.format("zebra"))
+    assert home.sync(status=1)["held_deletions"] == 1
+    assert (home.found("zebra"), home.found("hidden")) == ([], ["a.md"])
+
+
+@pytest.mark.parametrize("indexed_before", [False, True])
+def test_a_step_that_raises_fails_its_document_alone_until_it_is_mended(home, indexed_before):
+    home.write("a.md", "Ask zebra.")
+    home.write("b.md", "Ask walrus.")
+    if indexed_before:
+        home.sync()
+    plugin(home, "def step(document):\n    assert 'zebra' not in document.markdown\n    return document")
+    for _ in range(2):
+        [failure] = home.sync(status=1)["failures"]
+        assert failure["path"] == "a.md" and "ours:step" in failure["reason"]
+    assert home.found("ask") == ["a.md", "b.md"][not indexed_before :]
+    home.run("acknowledge")
+    for _ in range(2):
+        home.sync()
+    home.configure()
+    assert not home.sync()["acknowledged"]
+    home.assert_equals_a_fresh_build()
+
+
+def test_a_step_skips_and_tags_and_both_follow_the_sidecar(home):
+    home.write("a.md", "Ask zebra.")
+    home.sync()
+    plugin(
+        home,
+        "def step(document):\n"
+        "    if document.metadata.get('draft'):\n"
+        "        raise ragline.Skipped('unsupported draft')\n"
+        "    return document.model_copy(update={'metadata': document.metadata | {'seen': 'yes'}})",
+    )
+    home.sync()
+    assert home.found("zebra", "--filter", "seen=yes") == ["a.md"]
+    home.write("a.md.meta.json", {"metadata": {"draft": True}})
+    for _ in range(2):
+        assert [skip["reason"] for skip in home.sync()["skipped"]] == ["unsupported draft"]
+    assert home.found("zebra") == []
+    home.write("a.md.meta.json", {"metadata": {"draft": False}})
+    home.sync()
+    assert home.hits("zebra")[0]["metadata"] == {"draft": False, "seen": "yes"}
+
+
+def test_a_renamed_closed_file_is_held_whatever_the_steps_make_of_it(home):
+    rule = '[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["group:hr"]\n'
+    home.write("hr/a.md", prose(1)), home.write("hr/b.md", prose(2))
+    home.configure(rule)
+    home.sync()
+    (home.docs / "hr/a.md").rename(home.docs / "a.md")
+    plugin(home, "def step(document):\n    return document.map_text(lambda text: text[::-1])", rule + STEPS)
+    assert home.sync(status=1)["held_access"] == 1
+
+
+def test_gc_keeps_the_plain_parse_and_purge_erases_it(home):
+    home.write("a.md", "Ask zebra.")
+    plugin(home, REDACT.format("zebra"), f"{STEPS}\n[retention]\ndeleted_days = 0")
+    home.sync()
+    home.run("gc")
+    assert len(cached(home)) == 3
+    home.run("purge", "docs", "a.md")
+    assert cached(home) == []
+
+
+def test_a_lost_parse_is_made_again_with_its_steps(home):
+    home.write("a.md", "Ask zebra.")
+    plugin(home, REDACT.format("zebra"))
+    home.sync()
+    with home.open() as kb, kb.ledger.begin() as db:
+        db.execute(text("DELETE FROM blobs"))
+    home.run("reconcile")
+    home.assert_equals_a_fresh_build()
+
+
+def test_a_changed_parser_only_makes_a_rebuild_due(home):
+    home.write("a.cue", "zebra")
+    plugin(home, "def parse(data):\n    return 'First ' + data.decode()", CUE)
+    home.sync()
+    plugin(home, "def parse(data):\n    return 'Second ' + data.decode()", CUE)
+    assert home.sync()["rebuild_due"] and home.found("first") == ["a.cue"]
+    home.run("rebuild")
+    assert not home.sync()["rebuild_due"] and home.found("second") == ["a.cue"]
+    home.run("rollback")
+    assert home.found("first") == ["a.cue"]
+
+
+def test_a_new_library_only_makes_a_rebuild_due(home, model, monkeypatch):
+    home.write("a.md", prose(1))
+    home.sync()
+    model.embedded.clear()
+    real = recipe._library_version
+    monkeypatch.setattr(recipe, "_library_version", lambda name: "99" if name == "lxml" else real(name))
+    report = home.sync()
+    assert report["rebuild_due"] and counts(report) == {"unchanged": 1}
+    home.run("rebuild")
+    assert not home.sync()["rebuild_due"] and not model.embedded
+
+
+def test_a_plugin_that_cannot_be_loaded_stops_the_sync_before_any_change(home):
+    home.write("a.md", "Ask zebra.")
+    home.sync()
+    home.write("a.md", "Ask walrus.")
+    home.configure(STEPS)
+    assert "ours:step" in home.run("sync", status=2).output
+    assert home.found("zebra") == ["a.md"]
