@@ -14,7 +14,6 @@ from ragline.pipeline.plan.work import Work
 from ragline.pipeline.run import Results, Run
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.ledger import DocumentRow, Generation, Placement, point_ids
-from ragline.schemas.urls import source_type
 
 _PAGE = 500
 

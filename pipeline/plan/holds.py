@@ -6,7 +6,6 @@ from ragline.pipeline.sources.rules import deciding_rule, labels_for, matcher
 from ragline.schemas.access import OPEN, Hold, Labels, OwnList, common, is_subset
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.ledger import DocumentRow
-from ragline.schemas.urls import source_type
 
 _LISTS = ("acl", "document_acl")
 

@@ -12,7 +12,7 @@ from pydantic import JsonValue, ValidationError
 from ragline.pipeline.config import explain
 from ragline.pipeline.parse.formats import HEAD_BYTES, WITH_FRONT_MATTER, format_of
 from ragline.pipeline.parse.text.front_matter import read_front_matter
-from ragline.pipeline.sources import SourceReader, Listing
+from ragline.pipeline.sources import Listing, SourceReader
 from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, fold, misnamed_sidecar_of
 from ragline.schemas.access import OPEN, Labels, OwnList, Sidecar
 from ragline.schemas.errors import DocumentError

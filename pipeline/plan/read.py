@@ -24,7 +24,6 @@ from ragline.schemas.base import digest
 from ragline.schemas.errors import DocumentError, RaglineError
 from ragline.schemas.ledger import PURGED, DocumentRow, Source, steps_key
 from ragline.schemas.settings import Parser, ParsingSettings
-from ragline.schemas.urls import source_type
 
 _HEAD = 4096
 _MAX_METADATA = 2**16  # Every point of the document carries a copy.

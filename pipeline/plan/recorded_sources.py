@@ -64,7 +64,8 @@ def choose(config: Config, known: dict[str, Source], request: SyncRequest) -> li
     chosen = [find_source(known, name) for name in request.sources]
     if request.location is not None:
         chosen += [
-            _with_steps(source, config) for source in _at_location(config, known, request.location, request.name)
+            _with_steps(source, config)
+            for source in _at_location(config, known, request.location, request.name)
         ]
     chosen = chosen or [source for source in known.values() if not is_dropped(config, source)]
     if not chosen and not known:
@@ -188,7 +189,9 @@ def _at_location(config: Config, known: dict[str, Source], location: str, name: 
         what = "is not a folder" if os.path.exists(url) else "does not exist"
         raise RaglineError(f"{location} {what}. Name the folder that holds the documents.")
     new = Source(
-        normal_name(name or Path(os.path.abspath(location)).name) or "root", SourceSettings(url=url, connector=connector_for(url, config)), False
+        normal_name(name or Path(os.path.abspath(location)).name) or "root",
+        SourceSettings(url=url, connector=connector_for(url, config)),
+        False,
     )
     # Given its own name, a remembered source whose folder is gone takes its documents to the new place.
     former = known.get(new.name) if name else None

@@ -68,6 +68,3 @@ class SourceReader(Protocol):
         It may be empty if a file never gets an earlier key back, even when an edit is reverted.
         """
         return ""
-
-
-Connector = SourceReader
