@@ -4,33 +4,23 @@
         kb.sync()
         kb.search("annual leave").hits
 
-Each name is imported on first use, so `import ragline` loads no library. Type checkers and editors
-read __init__.pyi, and a test checks that it has the same names.
+__init__.pyi lists the public names, for type checkers and for this module. Each is imported on first use,
+so `import ragline` loads no library.
 """
 
 from importlib import import_module
+from pathlib import Path
 
-_EXPORTS = {
-    "api": ["BadArgument", "Ragline", "open"],
-    "pipeline.executor": ["Progress"],
-    "pipeline.views.health": ["Health"],
-    "schemas.browse": ["DocumentPage", "StoredDocument"],
-    "schemas.document": ["Block", "Document"],
-    "schemas.errors": ["DocumentError", "RaglineError", "Skipped", "TransientError"],
-    "schemas.evaluation": ["Evaluation"],
-    "schemas.jobs": ["Outcome"],
-    "schemas.reports": ["Failure", "History", "Inspection", "Report", "Status", "SyncReport"],
-    "schemas.search": ["Hit", "Passage", "SearchResult"],
-    "schemas.upkeep": ["ErasureReport", "ReconcileReport", "SwapReport"],
-}
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+# Each line of the stub is `from MODULE import NAME as NAME`.
+_IMPORTS = map(str.split, Path(__file__).with_suffix(".pyi").read_text().splitlines())
+_MODULES = {name: module for _, module, *_, name in _IMPORTS}
 __all__ = [name for name in _MODULES if name != "open"]  # `import *` must not hide Python's own `open`.
 
 
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'ragline' has no attribute {name!r}")
-    return getattr(import_module(f"ragline.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ragline.cli import evaluation, indexing, reading, serving, upkeep
+from ragline.cli import indexing, reading, serving, upkeep
 
 app = typer.Typer(
     help="Keeps a Qdrant index, dense and BM25, true to a changing set of documents.",
@@ -19,7 +19,6 @@ app = typer.Typer(
 )
 app.add_typer(indexing.commands)
 app.add_typer(reading.commands)
-app.add_typer(evaluation.commands)
 app.add_typer(upkeep.commands)
 app.add_typer(serving.commands)
 

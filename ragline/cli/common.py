@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ragline.cli import show
+from ragline.cli.show import say
 from ragline.schemas.errors import RaglineError
 from ragline.text import visible
 
@@ -33,12 +35,6 @@ PrefectOption = Annotated[
 ]
 
 
-def say(*lines: str, err: bool = False, bold: bool = False) -> None:
-    """Prints each line with its control characters escaped, so that no document can steer the terminal."""
-    for line in lines:
-        typer.secho(visible(line).replace("\n", "\\n"), err=err, bold=bold or None)
-
-
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         print(visible(self.format(record)), file=sys.stderr)  # Tests and the progress bar replace stderr.
@@ -47,13 +43,17 @@ class _Stderr(logging.Handler):
 @contextmanager
 def opened(config: Path | None) -> Iterator["Ragline"]:
     """Opens the API for one command. An error that a person can fix becomes a message and an exit status."""
+    from pydantic import ValidationError
+
     from ragline.api import Ragline
-    from ragline.pipeline.config import load_project
+    from ragline.pipeline.config import explain, load_project
+    from ragline.schemas.config import SourceSettings
 
     log = logging.getLogger("ragline")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
     try:
+        " ".join(sys.argv[1:]).encode()  # Refuses undecodable arguments, which no store can take.
         with Ragline(load_project(config)) as api:
             yield api
     except KeyboardInterrupt:
@@ -62,8 +62,9 @@ def opened(config: Path | None) -> Iterator["Ragline"]:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
-    except (RaglineError, OSError, UnicodeError) as error:
-        say(*str(error).split("\n"), err=True)
+    except (RaglineError, OSError, UnicodeError, ValidationError) as error:
+        message = explain(error, SourceSettings) if isinstance(error, ValidationError) else str(error)
+        say(*message.split("\n"), err=True)
         raise typer.Exit(2) from None
 
 
@@ -73,7 +74,6 @@ def perform(
     """Runs an operation, as a flow or directly, prints its report, and exits 1 if it needs a person."""
     with opened(config) as api:
         from ragline.api import checked
-        from ragline.cli import show
         from ragline.cli.progress import StderrProgress
         from ragline.flows import launch
 

@@ -15,8 +15,8 @@ from ragline.cli.common import (
     PrefectOption,
     opened,
     perform,
-    say,
 )
+from ragline.cli.show import say
 
 commands = typer.Typer()
 

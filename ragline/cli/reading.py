@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from ragline.cli import show
 from ragline.cli.common import (
     ConfigOption,
     JsonOption,
@@ -13,8 +14,8 @@ from ragline.cli.common import (
     SourceArgument,
     TenantOption,
     opened,
-    say,
 )
+from ragline.cli.show import say
 from ragline.schemas.errors import DocumentError, RaglineError, Skipped
 
 commands = typer.Typer()
@@ -44,8 +45,6 @@ def search(
 ) -> None:
     """Find chunks, each with its parent and a citation."""
     with opened(config) as api:
-        from ragline.cli import show
-
         wanted: dict[str, tuple[str, ...]] = {}
         for item in filter or ():
             key, equals, value = item.partition("=")
@@ -78,8 +77,6 @@ def inspect(
 ) -> None:
     """Parse and chunk one file. Stores and embeds nothing."""
     with opened(config) as api:
-        from ragline.cli import show
-
         try:
             show.report(api.inspect(file), show.inspection, as_json)
         except (DocumentError, Skipped) as error:
@@ -91,8 +88,6 @@ def inspect(
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show counts, generations, failures and the last runs."""
     with opened(config) as api:
-        from ragline.cli import show
-
         show.report(api.status(), show.status, as_json)
 
 
@@ -105,6 +100,20 @@ def history(
 ) -> None:
     """Show a document's versions and audit trail."""
     with opened(config) as api:
-        from ragline.cli import show
-
         show.report(api.history(source, path), show.history, as_json)
+
+
+@commands.command("eval")
+def evaluate(
+    golden: Annotated[Path, typer.Argument(help="JSON Lines: queries, and the documents that answer them.")],
+    generation: Annotated[
+        list[int] | None,
+        typer.Option(metavar="ID", help="Default: the live one. Repeat it to compare with the first."),
+    ] = None,
+    top_k: Annotated[int, typer.Option(min=1, max=1000, help="How many hits count.")] = 10,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score retrieval on a golden set, and compare generations."""
+    with opened(config) as api:
+        show.report(api.evaluate(golden, generations=generation or (), top_k=top_k), show.evaluation, as_json)

@@ -1,33 +1,37 @@
 """Prints reports, as text for a person or as JSON."""
 
+from __future__ import annotations
+
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from pydantic import BaseModel
+import typer
 
-from ragline.cli.common import say
-from ragline.schemas.reports import (
-    Failure,
-    GenerationStatus,
-    History,
-    Inspection,
-    Remark,
-    Report,
-    Status,
-    SyncReport,
-)
-from ragline.schemas.search import SearchResult
-from ragline.schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
+from ragline.text import visible
 
-R = TypeVar("R", bound=BaseModel)
+if TYPE_CHECKING:  # `ragline --help` must not wait for pydantic.
+    from pydantic import BaseModel
+
+    from ragline.schemas import reports, upkeep
+    from ragline.schemas.evaluation import Evaluation, Worse
+    from ragline.schemas.search import SearchResult
+
+R = TypeVar("R", bound="BaseModel")
+_SCORES = {"recall": "recall", "mrr": "MRR", "ndcg": "nDCG", "evidence_recall": "evidence"}
 _MOST_LINES = 30
 REBUILD_DUE = (
     "A rebuild is due: the index was built with other chunking or embedding settings, or by another release, "
     "and keeps to those until: ragline rebuild"
 )
+
+
+def say(*lines: str, err: bool = False, bold: bool = False) -> None:
+    """Prints each line with its control characters escaped, so that no document can steer the terminal."""
+    for line in lines:
+        typer.secho(visible(line).replace("\n", "\\n"), err=err, bold=bold or None)
 
 
 def report(value: R, for_people: Callable[[R], None], as_json: bool) -> None:
@@ -37,15 +41,17 @@ def report(value: R, for_people: Callable[[R], None], as_json: bool) -> None:
         for_people(value)
 
 
-def operation(report: Report) -> None:
+def operation(report: reports.Report) -> None:
+    from ragline.schemas import reports, upkeep
+
     match report:
-        case SyncReport():
+        case reports.SyncReport():
             _sync(report)
-        case ReconcileReport():
+        case upkeep.ReconcileReport():
             _reconcile(report)
-        case SwapReport():
+        case upkeep.SwapReport():
             _swap(report)
-        case ErasureReport():
+        case upkeep.ErasureReport():
             say(
                 f"Erased {report.documents:,} documents, {report.points:,} points, "
                 f"{report.parses:,} stored parses and {report.vectors:,} vectors."
@@ -57,7 +63,7 @@ def operation(report: Report) -> None:
     _more(report.problems)
 
 
-def _reconcile(report: ReconcileReport) -> None:
+def _reconcile(report: upkeep.ReconcileReport) -> None:
     say(
         f"Checked {report.checked:,} points in {report.seconds:.1f} s: {report.missing:,} missing, "
         f"{report.altered:,} altered, {report.orphaned:,} orphaned; "
@@ -72,7 +78,7 @@ def _reconcile(report: ReconcileReport) -> None:
     failures(report.failures)
 
 
-def _swap(report: SwapReport) -> None:
+def _swap(report: upkeep.SwapReport) -> None:
     for check in report.checks:
         say(f"{'passed' if check.passed else 'FAILED'}  {check.name}: {check.detail}")
     lines([f"Kept its earlier parse: {_remark(remark)}" for remark in report.carried_over])
@@ -86,7 +92,7 @@ def _swap(report: SwapReport) -> None:
         say(f"Generation {id} is ready. To make it live: ragline promote {id}", bold=True)
 
 
-def _sync(report: SyncReport) -> None:
+def _sync(report: reports.SyncReport) -> None:
     for step in report.plan:
         say(f"{step.action:>8}  {step.source}/{step.path}")
     counts = ", ".join(f"{count:,} {name}" for name, count in report.documents if count) or "no documents"
@@ -127,7 +133,7 @@ def hits(result: SearchResult) -> None:
         say(*textwrap.indent(hit.text, "   ").split("\n"), "")
 
 
-def inspection(found: Inspection) -> None:
+def inspection(found: reports.Inspection) -> None:
     say(found.title, bold=True)
     facts = {
         "Language": found.language,
@@ -155,7 +161,7 @@ def inspection(found: Inspection) -> None:
         say(*chunk.text.split("\n"))
 
 
-def status(found: Status) -> None:
+def status(found: reports.Status) -> None:
     say(
         f"{found.documents:,} documents, {found.chunks:,} chunks; "
         f"{found.failed:,} failed, {found.skipped:,} skipped, {found.queued:,} queued",
@@ -179,7 +185,7 @@ def status(found: Status) -> None:
         say(f"{_local(run.started_at)}  {run.operation}, {run.seconds:.1f} s, {run.outcome}{cause}")
 
 
-def _generation(generation: GenerationStatus, live: int) -> None:
+def _generation(generation: reports.GenerationStatus, live: int) -> None:
     id, progress = generation.id, generation.progress
     state = generation.state if progress in (None, "running") else progress
     size = f"{generation.chunks:,} chunks"
@@ -194,23 +200,58 @@ def _generation(generation: GenerationStatus, live: int) -> None:
         say(f"  To drop it: ragline discard {id}")
 
 
-def history(found: History) -> None:
+def history(found: reports.History) -> None:
     say(f"{found.source}/{found.path}: {found.state}, version {found.version}", bold=True)
     for entry in found.audit:
         what = f"v{entry.version}  {entry.action:<8}  {entry.content_hash[:12]:<12}"
         say(f"{_local(entry.at)}  {what}  {entry.detail}")
 
 
-def failures(found: Sequence[Failure]) -> None:
+def evaluation(found: Evaluation) -> None:
+    say(f"Queries: {found.queries:,}. Top {found.top_k}.")
+    say(f"{'generation':<16}{''.join(f'{name:>10}' for name in _SCORES.values())}  model", bold=True)
+    for scores in found.generations:
+        figures = "".join(f"{_figure(getattr(scores, name)):>10}" for name in _SCORES)
+        say(f"{f'{scores.generation} ({scores.state})':<16}{figures}  {scores.embedding_model}")
+    first = found.generations[0].generation
+    for scores in found.generations:
+        id = scores.generation
+        if scores.stale_documents:
+            say("", f"Generation {id} is behind the ledger on {scores.stale_documents:,} documents.")
+        sections = {
+            f"Worse in generation {id} than in {first}": [_change(worse) for worse in scores.worse],
+            f"Labelled, but not in generation {id}": scores.not_indexed,
+            f"Labelled, but closed to the query's tenant and principals in {id}": scores.not_readable,
+        }
+        for title, items in sections.items():
+            if items:
+                say("", f"{title} ({len(items):,}):", bold=True)
+                lines([f"  {item}" for item in items])
+
+
+def _change(worse: Worse) -> str:
+    moves = (
+        f"{_SCORES[name]} {_figure(old)} -> {_figure(new)}"
+        for (name, old), (_, new) in zip(worse.before, worse.after, strict=True)
+        if old != new
+    )
+    return f"{worse.query}  ({', '.join(moves)})"
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def failures(found: Sequence[reports.Failure]) -> None:
     lines([_failure(failure) for failure in found])
 
 
-def _failure(failure: Failure) -> str:
+def _failure(failure: reports.Failure) -> str:
     label = "Failed, acknowledged" if failure.acknowledged else "Failed"
     return f"{label}: {failure.source}/{failure.path} ({failure.stage}): {failure.reason}"
 
 
-def _remark(remark: Remark) -> str:
+def _remark(remark: reports.Remark) -> str:
     return f"{remark.source}/{remark.path}: {remark.reason}"
 
 

@@ -1,6 +1,5 @@
 """Each method of the Python API, its errors, and what importing it does."""
 
-import ast
 import json
 import re
 import shutil
@@ -66,11 +65,9 @@ def test_a_script_with_no_guard_works_in_a_running_loop_with_the_real_model(home
     assert finish(start(cwd=home.root, module="script")) == ("started\nleave.md\n", "")
 
 
-def test_type_checkers_see_the_names_that_python_does():
-    stub = ast.parse((ROOT / "ragline/__init__.pyi").read_text())
-    declared = {name.asname: node.module for node in stub.body for name in node.names}
-    assert declared == {name: getattr(ragline, name).__module__ for name in [*ragline.__all__, "open"]}
-    assert set(declared) <= set(dir(ragline))
+def test_every_public_name_can_be_imported():
+    assert {"open", "Ragline", "Document", "SyncReport"} <= set(dir(ragline))
+    assert [getattr(ragline, name).__name__ for name in ragline.__all__] == ragline.__all__
 
 
 def test_reports_and_hits_are_those_of_the_cli(home, kb):

@@ -91,3 +91,8 @@ def test_two_syncs_at_once_end_right(home, slow_sync):
     (home.root / "gate").unlink()
     finish(slow_sync)
     home.assert_equals_a_fresh_build()
+
+
+def test_an_argument_that_is_not_text_gives_one_message(tmp_path):
+    _, error = finish(start("search", "a", "--tenant", os.fsdecode(b"\xff"), cwd=tmp_path), status=2)
+    assert "can't encode" in error
