@@ -11,6 +11,7 @@ from typing import Any
 
 import jwt
 from pydantic import TypeAdapter, ValidationError
+from starlette.exceptions import HTTPException
 
 from ragline.schemas.access import Name, Reader
 from ragline.schemas.config import Project, ServerSettings
@@ -26,8 +27,11 @@ _NAMES = TypeAdapter(tuple[Name, ...])
 _log = logging.getLogger("ragline")
 
 
-class BadToken(Exception):
+class BadToken(HTTPException):
     """A token was refused. The message says why, and quotes nothing of the token."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,6 @@ from ragline.schemas.errors import TransientError
 
 BODY_MB = 5
 _WEBHOOK_MB = 25  # The most that GitHub sends.
-_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
@@ -26,9 +25,8 @@ def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 def scopes_for(path: str) -> frozenset[str]:
     """Returns the scopes of which a token needs one, or none for an open path. The default is admin."""
-    if path in ("/healthz", "/readyz") or path.startswith("/v1/webhooks/"):
-        return frozenset()
-    if path == "/console" or path.startswith("/console/"):  # It has a sign-in of its own.
+    # A webhook has its signature checked, and the console has its own sign-in.
+    if path in ("/healthz", "/readyz", "/console") or path.startswith(("/v1/webhooks/", "/console/")):
         return frozenset()
     if path == "/metrics":
         return frozenset({"metrics"})
@@ -62,14 +60,12 @@ class Gate:
     async def _grant(self, headers: Headers, needed: frozenset[str]) -> Grant:
         kind, _, token = headers.get("authorization", "").partition(" ")
         if kind.lower() != "bearer" or not (token := token.strip()):
-            raise HTTPException(401, "This needs a bearer token. To make one: ragline token", _CHALLENGE)
+            raise BadToken("This needs a bearer token. To make one: ragline token")
         try:
             if self._verifier.may_block(token):
                 grant = await to_thread.run_sync(self._verifier.verify, token, limiter=self._threads)
             else:
                 grant = self._verifier.verify(token)
-        except BadToken as error:
-            raise HTTPException(401, str(error), _CHALLENGE) from None
         except TransientError as error:
             raise HTTPException(503, str(error)) from None
         if not grant.scopes & needed:

@@ -1,8 +1,10 @@
-"""Checks a sender's events, pushes and job lookups against the rules that the ledger has recorded."""
+"""Checks a sender's events and pushes against the rules that the ledger has recorded, and queues them."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
 
+from anyio import CapacityLimiter, Lock, to_thread
 from starlette.exceptions import HTTPException
 
 from ragline.http.messages import JobStatus
@@ -10,16 +12,60 @@ from ragline.http.webhooks import BadSignature, read_webhook
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import jobs, records
 from ragline.pipeline.plan.scope import files_named
-from ragline.pipeline.queue.intake import Event, accept_push
+from ragline.pipeline.queue.intake import Event, accept_events, accept_push
 from ragline.pipeline.sources.rules import tenants_of
 from ragline.schemas.access import Sidecar, normal_name
 from ragline.schemas.base import digest
 from ragline.schemas.config import Config
+from ragline.schemas.errors import QueueFull
 from ragline.schemas.jobs import Accepted, UpdateRequest
 from ragline.schemas.ledger import Source
 from ragline.schemas.urls import source_type
 
 _NOBODY = ""  # The tenant of a job that spans several tenants. No token can name it.
+_MAX_BATCH = 500
+
+_Check = Callable[[Mapping[str, Source]], Event | None]  # Takes the recorded sources, and raises to refuse.
+_Answer = Future[Accepted | QueueFull | None]
+
+
+class GroupCommit:
+    """The events that arrive during one commit share the next. No event waits for a timer."""
+
+    def __init__(self, kb: KnowledgeBase) -> None:
+        self._kb = kb
+        self._waiting: list[tuple[_Check, _Answer]] = []
+        self._lock = Lock(fast_acquire=True)
+        self._thread = CapacityLimiter(1)
+
+    async def accept(self, check: _Check) -> Accepted | None:
+        """Queues the event that `check` returns, if any, and returns once it is committed."""
+        self._waiting.append((check, answer := _Answer()))
+        async with self._lock:
+            while not answer.done():
+                batch, self._waiting = self._waiting[:_MAX_BATCH], self._waiting[_MAX_BATCH:]
+                await to_thread.run_sync(self._commit, batch, limiter=self._thread)
+        if isinstance(accepted := answer.result(), QueueFull):
+            raise accepted
+        return accepted
+
+    def _commit(self, batch: Sequence[tuple[_Check, _Answer]]) -> None:
+        try:
+            recorded, events = recorded_sources(self._kb), {}
+            for check, answer in batch:
+                try:
+                    if checked := check(recorded):
+                        events[answer] = checked
+                    else:
+                        answer.set_result(None)
+                except Exception as error:
+                    answer.set_exception(error)
+            for answer, accepted in zip(events, accept_events(self._kb, list(events.values())), strict=True):
+                answer.set_result(accepted)
+        except Exception as error:
+            for _, answer in batch:
+                if not answer.done():
+                    answer.set_exception(error)
 
 
 def event(tenant: str, request: UpdateRequest, key: str | None, recorded: Mapping[str, Source]) -> Event:

@@ -11,7 +11,6 @@ from pydantic import Json
 
 from ragline.api import Ragline
 from ragline.http import intake, metrics
-from ragline.http.commits import GroupCommit
 from ragline.http.gate import BODY_MB
 from ragline.http.messages import Acknowledged, Health, Hint, JobStatus, Search
 from ragline.pipeline.converge.generations import check_ready
@@ -49,7 +48,7 @@ def _only(*known: str) -> list[Any]:
 
 
 def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
-    events = GroupCommit(kb)
+    events = intake.GroupCommit(kb)
     pushes = partial(to_thread.run_sync, limiter=CapacityLimiter(2))
     large_webhooks = Semaphore(4)  # A body is in memory before its signature can be checked.
 

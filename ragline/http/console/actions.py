@@ -7,8 +7,7 @@ from fastapi import APIRouter, Response
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse
 
-from ragline.http.console.documents import find_document
-from ragline.http.console.generations import facts_of, generation_of, wanted_facts
+from ragline.http.console.pages import facts_of, find_document, generation_of, wanted_facts
 from ragline.http.console.render import link, page
 from ragline.http.console.tasks import Task
 from ragline.http.console.visit import Form, Visit, Visitor

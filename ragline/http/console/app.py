@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, RedirectResponse
 
 from ragline.api import Ragline
-from ragline.http.console import actions, documents, generations, overview, search
+from ragline.http.console import actions, pages
 from ragline.http.console.render import FOLDER, link, page
 from ragline.http.console.sessions import Session, Sessions
 from ragline.http.console.tasks import Tasks
@@ -20,7 +20,7 @@ routes = APIRouter()
 def create_console(api: Ragline, sessions: Sessions) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.api, app.state.kb, app.state.sessions, app.state.tasks = api, api.kb, sessions, Tasks(api.kb)
-    for part in (routes, *(module.routes for module in (overview, documents, search, generations, actions))):
+    for part in (routes, pages.routes, actions.routes):
         app.include_router(part, prefix="/console")
     for kind in (HTTPException, RequestValidationError, ValidationError, RaglineError):
         app.add_exception_handler(kind, _refuse)

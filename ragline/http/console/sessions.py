@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
-from ragline.http.auth import BadToken, Verifier
+from ragline.http.auth import Verifier
 
 CODE_SECONDS = 3600
 SESSION_SECONDS = 12 * 3600
@@ -41,10 +41,7 @@ class Sessions:
         return Session(None, time.time() + SESSION_SECONDS, "")
 
     def of_token(self, token: str) -> Session:
-        try:
-            grant = self.verifier.verify(token := token.strip())
-        except BadToken as error:
-            raise HTTPException(401, str(error)) from None
+        grant = self.verifier.verify(token := token.strip())
         if "admin" not in grant.scopes:
             raise HTTPException(403, "The console needs a token with the scope admin.")
         return Session(
