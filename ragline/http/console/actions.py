@@ -82,7 +82,7 @@ def reconcile(visit: Visitor) -> Response:
 
 @routes.post("/documents/{id}/retry")
 def retry_one(visit: Visitor, id: UUID) -> Response:
-    row, ledger = find_document(visit, id, generation_of(visit, None)).row, visit.kb.ledger
+    row, ledger = find_document(visit, id).row, visit.kb.ledger
     with ledger.writing(), ledger.begin() as db:
         documents.forget_failures(db, row.id)
     request = UpdateRequest(source=row.source, paths=(row.path,))

@@ -16,8 +16,7 @@ from ragline.pipeline import chunk, parse
 from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.embed import bm25
 from ragline.pipeline.ledger import records, runs
-from ragline.pipeline.search import search as find
-from ragline.pipeline.views.browse import chunk_sizes, list_documents, stored_document
+from ragline.pipeline.views.browse import chunk_sizes
 from ragline.pipeline.views.health import health
 from ragline.pipeline.views.status import status
 from ragline.schemas.access import DEFAULT_TENANT, Reader
@@ -35,7 +34,6 @@ routes = APIRouter()
 
 _RUNS = 30  # In the overview's chart.
 _BINS = 15  # In its histogram of chunk sizes.
-_ROWS = 50
 _CHUNKS = 100  # On one page of a document.
 _MAX_SECTIONS = 300
 _MODES: dict[Mode, str] = {"dense": "Dense", "bm25": "BM25", "hybrid": "Hybrid"}
@@ -50,7 +48,7 @@ class Bar(NamedTuple):
 @routes.get("")
 def overview(visit: Visitor) -> Response:
     """Says whether the index is fresh and whole."""
-    kb, config = visit.kb, visit.config
+    kb, config = visit.kb, visit.config  # The API's status and health would miss an edit of the config.
     found, live = status(kb, config, _RUNS, most_failures=0), generation_of(visit, None)
     sizes, limit = chunk_sizes(kb, live.id), live.recipe.chunking.child_tokens
     return page(
@@ -58,12 +56,8 @@ def overview(visit: Visitor) -> Response:
         visit,
         status=found,
         health=health(kb, config, found),
-        failures=list_documents(kb, DocumentQuery(state="failed"), visit.share, 5),
-        dead_letters=[
-            job
-            for job in found.dead_letters
-            if visit.sees(job.source) and visit.session.tenant in (None, job.tenant)
-        ],
+        failures=visit.api.documents(state="failed", share=visit.share),
+        dead_letters=[job for job in found.dead_letters if visit.sees(job.source) and visit.owns(job.tenant)],
         run_bars=[_run_bar(run) for run in reversed(found.runs)],
         sizes=sizes,
         size_bars=_size_bars(sizes.tokens, limit),
@@ -87,14 +81,14 @@ def _size_bars(tokens: list[int], limit: int) -> list[Bar]:
 
 @routes.get("/documents")
 def documents(visit: Visitor, query: Annotated[DocumentQuery, Query()]) -> Response:
-    return page("documents", visit, query=query, found=list_documents(visit.kb, query, visit.share, _ROWS))
+    return page("documents", visit, query=query, found=visit.api.documents(**dict(query), share=visit.share))
 
 
 @routes.get("/documents/{id}")
 def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int = 1) -> Response:
     """Shows the page of chunks that holds `chunk`, which counts from 1."""
     shown = generation_of(visit, generation)
-    found = find_document(visit, id, shown)
+    found = find_document(visit, id, shown.id)
     chunks = list(enumerate(found.cut.chunks.children if found.cut else (), 1))
     start = max(min(chunk, len(chunks)) - 1, 0) // _CHUNKS * _CHUNKS
     on_page = chunks[start : start + _CHUNKS]
@@ -127,8 +121,8 @@ def _outline(chunks: list[tuple[int, Chunk]]) -> Iterator[tuple[int, int, str]]:
         before = child.section
 
 
-def find_document(visit: Visit, id: UUID, generation: Generation) -> StoredDocument:
-    if found := stored_document(visit.kb, str(id), generation, visit.share):
+def find_document(visit: Visit, id: UUID, generation: int | None = None) -> StoredDocument:
+    if found := visit.api.document(str(id), generation=generation, share=visit.share):
         return found
     raise HTTPException(404, "There is no such document.")
 
@@ -152,7 +146,7 @@ def search(
     """Asks one question in all three modes, as a chosen reader."""
     first = DEFAULT_TENANT if DEFAULT_TENANT in visit.tenants or not visit.tenants else visit.tenants[0]
     reader = Reader(tenant=tenant.strip() or first, principals=tuple(filter(str.strip, principal)))
-    if visit.session.tenant not in (None, reader.tenant):
+    if not visit.owns(reader.tenant):
         raise HTTPException(403, f"You are signed in for the tenant {visit.session.tenant} alone.")
     asked = generation_of(visit, generation)
     requests = [SearchRequest(query=query, mode=mode, top_k=top_k) for mode in _MODES if query.strip()]
@@ -172,7 +166,7 @@ def _column(visit: Visit, request: SearchRequest, reader: Reader, generation: Ge
     """Runs one mode's search. An error stays in its column, since BM25 works without the model."""
     title, started = _MODES[request.mode], time.perf_counter()
     try:
-        hits = find(visit.kb, request, reader, generation).hits
+        hits = visit.api.search(**dict(request), **dict(reader), generation=generation.id).hits
     except RaglineError as error:
         return Column(title, [], error=visit.cause(error))
     return Column(title, hits, 1000 * (time.perf_counter() - started))

@@ -46,6 +46,9 @@ class Visit:
     def sees(self, source: str) -> bool:
         return self.sees_all or source in self.sources
 
+    def owns(self, tenant: str) -> bool:
+        return self.session.tenant in (None, tenant)
+
     def own_tasks(self) -> list[Task]:
         return [task for task in self.tasks.recent() if self.sees_all or task.tenant == self.session.tenant]
 
