@@ -1,11 +1,10 @@
 """Runs the jobs of the queue as updates."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import Context
-from functools import partial
+from threading import Event, Thread
 from typing import NamedTuple
 
 from ragline.pipeline.converge.converge import catch_up
@@ -50,13 +49,13 @@ class Worker:
     ) -> None:
         self._kb = kb
         self._update = update
-        self._stopping = threading.Event()
-        self._written = threading.Event()
+        self._stopping = Event()
+        self._written = Event()
         self._next_check = 0.0
-        self._wakes = {bulk: threading.Event() for bulk in (False, True)}
+        self._wakes = {bulk: Event() for bulk in (False, True)}
         self._leased: dict[bool, list[Job]] = {False: [], True: []}
-        loops = [partial(self._work, False), partial(self._work, True), self._renew, self._keep_screening]
-        self._threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
+        self._threads = [Thread(target=self._work, args=[bulk], daemon=True) for bulk in self._wakes]
+        self._threads += [Thread(target=loop, daemon=True) for loop in (self._renew, self._keep_screening)]
 
     def start(self) -> None:
         for thread in self._threads:

@@ -67,11 +67,11 @@ class _GuardedLoop(asyncio.SelectorEventLoop):
         self._open: dict[tuple[object, object], _Connection] = {}  # By the client's address and ours.
         self._max_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
 
-    async def create_server(self, factory: Any, *args: Any, **options: Any) -> asyncio.Server:
+    async def create_server(self, *args: Any, **options: Any) -> asyncio.Server:
         """Starts our own accept loop on the socket, in place of asyncio's."""
         (listener := options["sock"]).listen(options["backlog"])
-        self._guards = [self.create_task(self._accept(listener, factory)), self.create_task(self._watch())]
-        return await super().create_server(factory, *args, start_serving=False, **options)
+        self._guards = [self.create_task(self._accept(listener, *args)), self.create_task(self._watch())]
+        return await super().create_server(args[0], sock=listener, start_serving=False)
 
     async def run_request(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         """ASGI middleware that stops a connection's timeout while the server works on its request."""
