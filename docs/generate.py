@@ -132,6 +132,9 @@ def section(model: type[BaseModel], name: str, prefix: str | None, header: str =
             named = holder is dict
             within += section(inner, path + ".NAME" * named, f"{variable}{'__NAME' * named}__")
             continue
+        elif not name:  # A table whose keys are the user's own.
+            within += [f"## `[{key}]`\n", f"{meaning} Its variables are `{variable}__KEY`.\n"]
+            continue
         if not meaning:
             raise ValueError(f"The setting {path} has no description.")
         value = None if field.is_required() else field.get_default(call_default_factory=True)
