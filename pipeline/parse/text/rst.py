@@ -59,9 +59,8 @@ def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
                 yield _list(node, level)
             case nodes.tgroup():
                 rows = (row for part in node.children for row in part.children if isinstance(row, nodes.row))
-                yield table_block(
-                    [cell_text(_blocks(cell, level)) for cell in _children(row)] for row in rows
-                )
+                grid = ([cell_text(_blocks(cell, level)) for cell in _children(row)] for row in rows)
+                yield table_block(grid)
             case nodes.field():
                 yield Block(kind="paragraph", text=": ".join(_text(part) for part in node.children))
             case nodes.TextElement() | nodes.image() | nodes.option_group():
