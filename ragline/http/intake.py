@@ -20,7 +20,6 @@ from ragline.schemas.config import Config
 from ragline.schemas.errors import QueueFull
 from ragline.schemas.jobs import Accepted, UpdateRequest
 from ragline.schemas.ledger import Source
-from ragline.schemas.urls import source_type
 
 _NOBODY = ""  # The tenant of a job that spans several tenants. No token can name it.
 _MAX_BATCH = 500
@@ -87,7 +86,7 @@ def push(
 ) -> Accepted:
     """Stores a document of the tenant, or with no data its deletion, and queues its update."""
     source = _writable(recorded_sources(kb), tenant, name, [path])
-    if source_type(source.settings.url) != "push":
+    if source.settings.kind != "push":
         raise HTTPException(409, f'{name} takes no pushes, as its url is not "push:". Use /v1/events.')
     content = None if data is None else hashlib.sha256(data).hexdigest()
     delivery = key and digest(tenant, key, source.name, path, content, sidecar, version)

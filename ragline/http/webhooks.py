@@ -12,7 +12,7 @@ from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookV
 
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.jobs import UpdateRequest
-from ragline.schemas.urls import public_url, source_type
+from ragline.schemas.urls import public_url
 
 # GitHub cuts its lists of commits and files short without saying so. These numbers are below its caps.
 _MANY_COMMITS, _MANY_FILES = 20, 1000
@@ -113,7 +113,7 @@ def _github_paths(settings: SourceSettings, push: dict[str, Any]) -> Paths:
     files = [file for listed in lists for file in _strings(listed)]
     rewritten = any(push.get(key) for key in ("forced", "created", "deleted"))
     cut_short = len(commits) >= _MANY_COMMITS or not 0 < len(files) < _MANY_FILES
-    if rewritten or cut_short or source_type(settings.url) != "git":
+    if rewritten or cut_short or settings.kind != "git":
         return []
     return _below(settings.folder, files)
 
@@ -124,7 +124,7 @@ def _bucket_paths(settings: SourceSettings, records: list[dict[str, Any]]) -> Pa
         for record in records
         if "ObjectAccessed" not in record.get("eventName", "")  # Else our own reads would cause events.
     ]
-    if source_type(settings.url) != "bucket":  # If the bucket is mounted, say, its keys are not our paths.
+    if settings.kind != "bucket":  # If the bucket is mounted, say, its keys are not our paths.
         return [] if keys else None
     return _below(public_url(settings.url).partition("://")[2].strip("/"), keys)
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from ragline.http.console.visit import Visit
-from ragline.schemas.ledger import document_id, position_of
+from ragline.schemas.ledger import document_id, position_of, shown_metadata
 from ragline.text import visible
 
 FOLDER = Path(__file__).parent
@@ -60,7 +60,7 @@ _templates = Environment(
     lstrip_blocks=True,
     finalize=lambda value: visible(value) if type(value) is str else value,
 )
-_templates.globals |= {"link": link, "document_id": document_id, "position_of": position_of}
+_templates.globals |= {helper.__name__: helper for helper in (link, document_id, position_of, shown_metadata)}
 _templates.filters |= {
     "number": "{:,}".format,
     "moment": _moment,
