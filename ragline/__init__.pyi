@@ -2,6 +2,8 @@ from ragline.api import BadArgument as BadArgument
 from ragline.api import Ragline as Ragline
 from ragline.api import open as open
 from ragline.pipeline.executor import Progress as Progress
+from ragline.pipeline.sources.connector import Connector as Connector
+from ragline.pipeline.sources.connector import Item as Item
 from ragline.pipeline.views.health import Health as Health
 from ragline.schemas.browse import DocumentPage as DocumentPage
 from ragline.schemas.browse import StoredDocument as StoredDocument

@@ -1,4 +1,4 @@
-"""Pushes a document with no server: it goes through the durable queue, and the caller works that off."""
+"""Pushes a document with no server: it goes into the durable queue, and the caller runs its job."""
 
 import time
 from collections.abc import Sequence
@@ -40,6 +40,8 @@ def push_and_index(
 
 
 def _work_until_tried(kb: KnowledgeBase, job_id: str) -> Job:
+    """Runs the jobs that are due, oldest first, until this one has had its first try."""
+
     def update(request: UpdateRequest, _: Sequence[Job]) -> SyncReport:
         return cast(SyncReport, execute(kb, request, Executor(), Progress(), None))
 

@@ -47,13 +47,8 @@ def stored_document(
 
 def _tenants_part(trail: list[AuditEntry], tenant: str) -> list[AuditEntry]:
     """Returns the entries since the document last belonged to another tenant."""
-
-    def foreign(entry: AuditEntry) -> bool:
-        return entry.detail.startswith("tenant ") and not entry.detail.startswith(
-            documents.audited_tenant(tenant)
-        )
-
-    return trail[max((at + 1 for at, entry in enumerate(trail) if foreign(entry)), default=0) :]
+    foreign = [at for at, entry in enumerate(trail) if entry.tenant not in (None, tenant)]
+    return trail[foreign[-1] + 1 :] if foreign else trail
 
 
 def chunk_sizes(kb: KnowledgeBase, generation: int) -> ChunkSizes:

@@ -33,8 +33,6 @@ def main() -> None:
         if ending.code not in (2, 130):
             gc.freeze()  # Otherwise the garbage collection at exit walks every imported module.
             raise
-        if pool := sys.modules.get("ragline.pipeline.parse.sandbox"):
-            pool.close_for_good()
         # The stores are closed by now. Threads that still work on a document have nothing to save.
         sys.stdout.flush()
         os._exit(int(ending.code))

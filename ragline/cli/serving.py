@@ -25,7 +25,7 @@ def serve(
         from ragline.http import process
 
         process.serve(api.project, host, port)
-    os._exit(0)  # Python would wait for an update's threads, whose jobs are back in the queue by now.
+    os._exit(0)  # A normal exit would wait for an update's threads, whose jobs are queued again.
 
 
 @commands.command()
@@ -69,7 +69,7 @@ def mcp(
         from ragline.schemas.access import Reader
 
         serve(api, checked(Reader, tenant=tenant, principals=principal or ()))
-    os._exit(0)  # Python would wait for a thread that is still loading the model.
+    os._exit(0)  # A normal exit would wait for a thread that is still loading the model.
 
 
 @commands.command()
