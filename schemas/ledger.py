@@ -25,7 +25,7 @@ def document_id(source: str, path: str) -> str:
 
 
 def steps_key(steps: Sequence[tuple[str, str]]) -> str:
-    """Stands for a list of enrichment steps, given as names and versions. Empty if there are none."""
+    """A hash of a list of enrichment steps, given as names and versions. Empty if there are none."""
     return digest(steps)[:16] if steps else ""
 
 

@@ -226,11 +226,13 @@ def _remarks(db: Connection, reason: ColumnElement[str], where: ColumnElement[bo
 
 
 def _rows(found: Iterable[Sequence[Any]]) -> Iterator[DocumentRow]:
-    for row in found:
-        values = dict(zip(_FIELDS, row, strict=True))
-        for name, model in _MODELS.items():
-            values[name] = values[name] and model.model_validate_json(values[name])
-        yield DocumentRow(**values)
+    return (DocumentRow(**with_models(dict(zip(_FIELDS, row, strict=True)))) for row in found)
+
+
+def with_models(values: dict[str, Any]) -> dict[str, Any]:
+    """A row's values, with the JSON of its labels, own list and hold turned into models."""
+    stored = ((name, model) for name, model in _MODELS.items() if values[name])
+    return values | {name: model.model_validate_json(values[name]) for name, model in stored}
 
 
 def _values(row: DocumentRow) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """Stores the documents that were pushed to Ragline. The ledger has the only copy of them."""
 
 import uuid
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
 
 from sqlalchemy import Connection, func, select
 
@@ -10,13 +9,6 @@ from ragline.pipeline.ledger.engine.database import execute_in, select_in, upser
 from ragline.pipeline.ledger.tables import pushed
 
 _c = pushed.c
-
-
-class Pushed(NamedTuple):
-    path: str
-    size: int
-    listing_key: str
-    has_sidecar: bool
 
 
 def save(
@@ -36,10 +28,11 @@ def save(
     return True
 
 
-def listed(db: Connection, source: str, paths: Collection[str]) -> list[Pushed]:
+def listed(db: Connection, source: str, paths: Collection[str]) -> Iterable[tuple[str, int, str, bool]]:
+    """The path, size and listing key of these documents, or of all, and whether each has a sidecar."""
     query = select(_c.path, func.length(_c.data), _c.listing_key, _c.sidecar.is_not(None))
     query = query.where(_c.source == source, _c.data.is_not(None))
-    return list(map(Pushed._make, select_in(db, query, _c.path, paths) if paths else db.execute(query)))
+    return select_in(db, query, _c.path, paths) if paths else db.execute(query)
 
 
 def content(db: Connection, source: str, path: str, sidecar: bool) -> bytes | None:

@@ -3,13 +3,14 @@
 Every `parse_key` here names the plain parse, so the check does not depend on later stages.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 
 from ragline.pipeline.ledger.cache import plain_parse
+from ragline.pipeline.ledger.documents import with_models
 from ragline.pipeline.ledger.engine.database import execute_in
 from ragline.pipeline.ledger.tables import audit, blobs, documents, former_texts
 from ragline.schemas.access import Hold, Labels, OwnList
@@ -33,8 +34,8 @@ class Text(NamedTuple):
     sidecar: str | None
     own_list: OwnList | None
     hold: Hold | None
-    ended_at: float  # Infinite while it is its document's current text.
-    gone: bool  # Its document is no longer searchable, with this text or another.
+    ended_at: float = inf  # Infinite while it is its document's current text.
+    gone: bool = False  # Its document is no longer searchable, with this text or another.
 
 
 def has_other_access(db: Connection, source: str, access: str) -> bool:
@@ -97,26 +98,15 @@ def forget(db: Connection, ids: Sequence[str] = ()) -> None:
 
 def _current(db: Connection, where: ColumnElement[bool]) -> list[Text]:
     query = select(*(documents.c[name] for name in _SHARED)).where(where, documents.c.labels.is_not(None))
-    return [_text([*row, inf, False]) for row in db.execute(query)]
+    return _texts(db.execute(query).mappings())
 
 
 def _former(db: Connection, where: ColumnElement[bool]) -> list[Text]:
     c = former_texts.c
     live = select(documents.c.id).where(documents.c.id == c.id, documents.c.labels.is_not(None)).exists()
-    query = select(*(c[name] for name in _SHARED), c.ended_at, ~live).where(where)
-    return [_text(row) for row in db.execute(query)]
+    query = select(*(c[name] for name in _SHARED), c.ended_at, (~live).label("gone")).where(where)
+    return _texts(db.execute(query).mappings())
 
 
-def _text(row: Sequence[Any]) -> Text:
-    id, parse_key, path, labels, sidecar, own_list, hold, ended_at, gone = row
-    return Text(
-        id,
-        plain_parse(parse_key),
-        path,
-        Labels.model_validate_json(labels),
-        sidecar,
-        OwnList.model_validate_json(own_list) if own_list else None,
-        Hold.model_validate_json(hold) if hold else None,
-        ended_at,
-        gone,
-    )
+def _texts(rows: Iterable[RowMapping]) -> list[Text]:
+    return [Text(**with_models({**row, "parse_key": plain_parse(row["parse_key"])})) for row in rows]

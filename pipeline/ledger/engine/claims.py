@@ -4,11 +4,10 @@
 """
 
 import fcntl
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import IO
+from contextlib import ExitStack, contextmanager, suppress
+
+from filelock import FileLock, Timeout
 
 from ragline.pipeline.ledger.engine.database import Ledger
 from ragline.schemas.errors import RaglineError
@@ -21,15 +20,15 @@ def claim(ledger: Ledger, name: str, refusal: str) -> Iterator[None]:
     """Holds the claim during the block. If someone else has it, raises an error with the text `refusal`."""
     with ExitStack() as stack:
         if ledger.file:
-            file = stack.enter_context(_path(ledger.file, name).open("ab"))
-            taken = _lock(file, fcntl.LOCK_EX, _WAIT_SECONDS)
+            try:
+                stack.enter_context(FileLock(ledger.file.with_name(f"{name}.lock"), _WAIT_SECONDS))
+            except Timeout:
+                raise RaglineError(refusal) from None
         else:
             from ragline.pipeline.ledger.engine import postgresql
 
             with ledger.explained():
-                taken = stack.enter_context(postgresql.claimed(ledger.engine, name, _WAIT_SECONDS))
-        if not taken:
-            raise RaglineError(refusal)
+                stack.enter_context(postgresql.claimed(ledger.engine, name, _WAIT_SECONDS, refusal))
         yield
 
 
@@ -39,24 +38,9 @@ def is_claimed(ledger: Ledger, name: str) -> bool:
 
         with ledger.begin() as db:
             return postgresql.is_claimed(db, name)
-    try:
-        with _path(ledger.file, name).open("rb") as file:
-            return not _lock(file, fcntl.LOCK_SH, 0)
-    except FileNotFoundError:
-        return False
-
-
-def _path(ledger_file: Path, name: str) -> Path:
-    return ledger_file.with_name(f"{name}.lock")
-
-
-def _lock(file: IO[bytes], mode: int, seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while True:
+    with suppress(FileNotFoundError), ledger.file.with_name(f"{name}.lock").open("rb") as file:
         try:
-            fcntl.flock(file, mode | fcntl.LOCK_NB)
-            return True
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-        time.sleep(0.01)
+            return True
+    return False

@@ -76,25 +76,24 @@ def locked(engine: Engine) -> Iterator[Connection]:
 
 
 @contextmanager
-def claimed(engine: Engine, name: str, seconds: float) -> Iterator[bool]:
-    """Holds a claim during the block, and yields whether it could be taken within that time."""
+def claimed(engine: Engine, name: str, seconds: float, refusal: str) -> Iterator[None]:
+    """Holds a claim during the block. Raises `refusal` if it cannot be taken within that time."""
     with engine.connect() as session:
         session.detach()  # It is closed at the end, so that the pool never gets it back with the claim.
         session.exec_driver_sql(_NO_IDLE_TIMEOUT)
         session.commit()
-        taken = _acquire(session, f"ragline {name}", seconds)
+        if not _acquire(session, f"ragline {name}", seconds):
+            raise RaglineError(refusal)
         try:
-            yield taken
+            yield
         finally:
-            if taken:
-                with suppress(DBAPIError):  # A session that was lost has already released it.
-                    _release(session, f"ragline {name}")
+            with suppress(DBAPIError):  # A session that was lost has already released it.
+                _release(session, f"ragline {name}")
 
 
 def is_claimed(db: Connection, name: str) -> bool:
-    return not db.scalar(
-        text(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})"), {"name": f"ragline {name}"}
-    )
+    try_shared = text(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})")
+    return not db.scalar(try_shared, {"name": f"ragline {name}"})
 
 
 def _release(session: Connection, name: str) -> None:

@@ -8,21 +8,18 @@ from alembic import op
 revision = "0004"
 down_revision = "0003"
 
-_RENAMED = {
-    "documents": {"passing": "retryable", "stamp": "listing_key", "basis": "points_key"},
-    "placements": {
-        "passing": "retryable",
-        "basis": "points_key",
-        "cut_key": "chunks_key",
-        "seals": "checksums",
-    },
-    "pushed": {"stamp": "listing_key"},
-}
+_RENAMED = [
+    ("passing", "retryable", ("documents", "placements")),
+    ("stamp", "listing_key", ("documents", "pushed")),
+    ("basis", "points_key", ("documents", "placements")),
+    ("cut_key", "chunks_key", ("placements",)),
+    ("seals", "checksums", ("placements",)),
+]
 
 
 def upgrade() -> None:
-    for table, columns in _RENAMED.items():
-        for old, new in columns.items():
+    for old, new, tables in _RENAMED:
+        for table in tables:
             op.execute(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
     for table, column in (("documents", "skip_kind"), ("documents", "tenant"), ("audit", "tenant")):
         op.add_column(table, sa.Column(column, sa.Text))
@@ -37,9 +34,7 @@ def upgrade() -> None:
         "WHERE action IN ('added', 'updated', 'retagged') AND detail LIKE 'tenant %, acl [%'"
     )
     # Python reads the labels, because PostgreSQL refuses JSON whose metadata has an escaped NUL.
-    groups = (
-        "SELECT source, access, min(labels) AS labels FROM documents WHERE labels IS NOT NULL GROUP BY 1, 2"
-    )
-    update = "UPDATE documents SET tenant = :tenant WHERE source = :source AND access = :access"
-    for group in db.execute(sa.text(groups)).mappings().all():
-        db.execute(sa.text(update), {**group, "tenant": json.loads(group["labels"])["tenant"]})
+    groups = "SELECT source, access, min(labels) FROM documents WHERE labels IS NOT NULL GROUP BY 1, 2"
+    update = sa.text("UPDATE documents SET tenant = :tenant WHERE source = :source AND access = :access")
+    for source, access, labels in db.execute(sa.text(groups)).all():
+        db.execute(update, {"source": source, "access": access, "tenant": json.loads(labels)["tenant"]})
