@@ -1,4 +1,4 @@
-"""The base class of the models, and helpers for hashing and storing values."""
+"""The base class of the models, and the hash that names things."""
 
 import hashlib
 import json
@@ -19,8 +19,3 @@ def digest(*parts: object) -> str:
     """A stable 128-bit hash of JSON values and models, in hex."""
     text = json.dumps(parts, sort_keys=True, default=lambda model: model.model_dump(mode="json"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def storable(text: str) -> str:
-    """Replaces what a database would refuse in a message, which may quote any bytes of a document."""
-    return text.replace("\0", " ").encode(errors="replace").decode()

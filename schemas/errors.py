@@ -1,6 +1,9 @@
 """Errors that a person can act on. Any other exception is a bug."""
 
-from ragline.schemas.base import storable
+
+def storable(message: str) -> str:
+    """Replaces what a database would refuse in a message, which may quote any bytes of a document."""
+    return message.replace("\0", " ").encode(errors="replace").decode()
 
 
 class RaglineError(Exception):

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from ragline.schemas.access import Hold, Labels, Metadata, OwnList
-from ragline.schemas.base import digest, storable
+from ragline.schemas.base import digest
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.document import Document
-from ragline.schemas.errors import DocumentError
+from ragline.schemas.errors import DocumentError, storable
 from ragline.schemas.recipe import Recipe
 from ragline.schemas.settings import Parser
 

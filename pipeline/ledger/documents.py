@@ -13,7 +13,7 @@ from ragline.pipeline.ledger import cache, placements, records
 from ragline.pipeline.ledger.engine.database import execute_in, select_in, upsert
 from ragline.pipeline.ledger.tables import audit, documents, former_texts
 from ragline.schemas.access import Hold, Labels, OwnList
-from ragline.schemas.base import storable
+from ragline.schemas.errors import storable
 from ragline.schemas.ledger import DocumentRow, action_between, document_id, failure_key
 from ragline.schemas.reports import AuditEntry, Failure, Remark
 
@@ -244,10 +244,6 @@ def _values(row: DocumentRow) -> dict[str, Any]:
         "tenant": row.labels and row.labels.tenant,
         "access": row.labels and row.labels.access,
     }
-
-
-def audited_tenant(tenant: str) -> str:
-    return f"tenant {tenant}, acl ["
 
 
 def _describe_access(labels: Labels | None) -> str:
