@@ -268,7 +268,7 @@ class Ragline:
         top_k: int = 5,
         mode: Mode = "hybrid",
         tenant: str = DEFAULT_TENANT,
-        principals: Collection[str] = (),
+        principals: Collection[str] | None = None,
         filter: dict[str, Any] | None = None,
         phrasings: Collection[str] = (),
         exclude: Collection[str] = (),
@@ -286,7 +286,7 @@ class Ragline:
         from ragline.pipeline.converge.generations import find_generation
         from ragline.pipeline.search import search
 
-        reader = checked(Reader, tenant=tenant, principals=principals)
+        reader = checked(Reader, tenant=tenant, principals=principals or ())
         request = checked(
             SearchRequest,
             query=query,
@@ -311,12 +311,12 @@ class Ragline:
         offset: int | None = None,
         max_tokens: int = 3000,
         tenant: str = DEFAULT_TENANT,
-        principals: Collection[str] = (),
+        principals: Collection[str] | None = None,
     ) -> Passage:
         """Reads the section or document around a hit. For more, pass its `next_offset` as `offset`."""
         from ragline.pipeline.search.passage import read_passage
 
-        reader = checked(Reader, tenant=tenant, principals=principals)
+        reader = checked(Reader, tenant=tenant, principals=principals or ())
         request = checked(
             PassageRequest, chunk_id=chunk_id, scope=scope, offset=offset, max_tokens=max_tokens
         )

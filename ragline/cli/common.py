@@ -12,7 +12,6 @@ import typer
 
 from ragline.cli import show
 from ragline.cli.show import say
-from ragline.schemas.errors import RaglineError
 from ragline.text import visible
 
 if TYPE_CHECKING:
@@ -48,6 +47,7 @@ def opened(config: Path | None) -> Iterator["Ragline"]:
     from ragline.api import Ragline
     from ragline.pipeline.config import explain, load_project
     from ragline.schemas.config import SourceSettings
+    from ragline.schemas.errors import RaglineError
 
     log = logging.getLogger("ragline")
     log.handlers, log.propagate = [_Stderr()], False

@@ -16,7 +16,6 @@ from ragline.cli.common import (
     opened,
 )
 from ragline.cli.show import say
-from ragline.schemas.errors import DocumentError, RaglineError, Skipped
 
 commands = typer.Typer()
 
@@ -45,6 +44,8 @@ def search(
 ) -> None:
     """Find chunks, each with its parent and a citation."""
     with opened(config) as api:
+        from ragline.schemas.errors import RaglineError
+
         wanted: dict[str, tuple[str, ...]] = {}
         for item in filter or ():
             key, equals, value = item.partition("=")
@@ -59,7 +60,7 @@ def search(
                 top_k=top_k,
                 mode=mode,
                 tenant=tenant,
-                principals=principal or (),
+                principals=principal,
                 filter=wanted,
                 phrasings=phrasing or (),
                 exclude=exclude or (),
@@ -77,6 +78,8 @@ def inspect(
 ) -> None:
     """Parse and chunk one file. Stores and embeds nothing."""
     with opened(config) as api:
+        from ragline.schemas.errors import DocumentError, Skipped
+
         try:
             show.report(api.inspect(file), show.inspection, as_json)
         except (DocumentError, Skipped) as error:

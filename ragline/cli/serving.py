@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 import typer
 
 from ragline.cli.common import ConfigOption, PrincipalOption, TenantOption, opened
-from ragline.schemas.errors import RaglineError
 
 commands = typer.Typer()
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -46,6 +45,7 @@ def token(
         from ragline.api import checked
         from ragline.http import auth
         from ragline.schemas.access import Reader
+        from ragline.schemas.errors import RaglineError
 
         if not (found := re.fullmatch(r"([1-9][0-9]{0,8})([smhd]?)", expires)):
             raise RaglineError(f"--expires takes 90s, 15m, 12h or 30d, not {expires}")

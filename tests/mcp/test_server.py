@@ -146,9 +146,9 @@ def test_an_empty_principal_is_refused(home):
     assert "principals" in home.run("mcp", "--principal", "", status=2).stderr
 
 
-def test_help_does_not_import_the_sdk(tmp_path):
+def test_help_imports_neither_the_sdk_nor_pydantic(tmp_path):
     out, err = finish(start("--help", cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}))
-    assert "mcp" in out and "typer" in err and "mcp" not in err
+    assert "mcp" in out and "typer" in err and "mcp" not in err and "pydantic" not in err
 
 
 @pytest.mark.anyio
