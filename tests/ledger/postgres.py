@@ -20,7 +20,7 @@ from sqlalchemy import make_url
 
 def binaries() -> Path | None:
     found = [shutil.which("initdb"), *Path("/usr/lib/postgresql").glob("*/bin/initdb")]
-    return next((Path(it).resolve().parent for it in found if it), None)
+    return next((Path(path).resolve().parent for path in found if path), None)
 
 
 @contextmanager

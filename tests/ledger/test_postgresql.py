@@ -113,7 +113,7 @@ def test_purge_leaves_no_row_with_the_text_and_reconcile_restores_the_rest(home,
     home.sync()
     home.json("purge", "docs", "secret.md")
     with home.open() as kb, kb.ledger.begin() as db:
-        assert [db.scalar(text(f"SELECT count(*) FROM {it}")) for it in ("blobs", "vectors")] == [2, 1]
+        assert [db.scalar(text(f"SELECT count(*) FROM {name}")) for name in ("blobs", "vectors")] == [2, 1]
         assert "zanzibar" not in str(db.execute(text("SELECT * FROM documents, audit")).all())
     home.lose_qdrant()
     model.embedded.clear()

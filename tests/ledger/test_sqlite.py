@@ -113,7 +113,7 @@ def test_a_server_refuses_everything_once_its_ledger_is_restored_under_it(home, 
             server.ask("GET", "/readyz"),
             server.ask("POST", "/v1/search", json={"query": "text"}),
         ]
-        assert [it.status_code for it in answers] == [503] * 5
+        assert [answer.status_code for answer in answers] == [503] * 5
         assert "must be restarted" in server.log.read_text()
     assert home.found("text") == ["a.md", "old.md"]
 
