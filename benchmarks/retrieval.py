@@ -20,18 +20,16 @@ import numpy as np
 
 from benchmarks.measure import table
 from benchmarks.peers import recipes
-from ragline.flows.launch import perform
+from ragline.api import Ragline
 from ragline.pipeline.embed import embedder
 from ragline.pipeline.evaluate.golden import load_golden
 from ragline.pipeline.evaluate.metrics import measure
-from ragline.pipeline.executor import Progress
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger.cache import text_hash
 from ragline.pipeline.search import search
 from ragline.schemas.access import Reader
 from ragline.schemas.config import Config, Project
 from ragline.schemas.evaluation import GoldenQuery
-from ragline.schemas.reports import SyncRequest
 from ragline.schemas.search import Hit, SearchRequest
 from ragline.schemas.settings import EmbeddingSettings
 
@@ -87,7 +85,8 @@ def indexed(
     with tempfile.TemporaryDirectory() as state:
         config = Config.model_validate({"chunking": {"strategy": strategy}})
         project = Project(config=config, file=None, state=Path(state))
-        assert not perform(project, SyncRequest(location=str(docs)), Progress(), False).needs_a_person
+        with Ragline(project) as api:
+            assert not api.sync(docs).needs_a_person
         with KnowledgeBase(project) as kb:
 
             def finder(**options: Any) -> Callable[[str], list[Hit]]:

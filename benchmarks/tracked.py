@@ -14,11 +14,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import RAGLINE, ROOT, measure, table
+from ragline.flows.connection import NO_TELEMETRY
 from ragline.flows.local_server import LocalServer
 
 HEADER = ["First sync", "Seconds", "Against direct"]
 _LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-_QUIET = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 _LEAN = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
@@ -27,13 +27,13 @@ _LEAN = {
 
 @contextmanager
 def dask(folder: Path, *arguments: str, env: Mapping[str, str] = {}) -> Iterator[subprocess.Popen[bytes]]:
-    """A scheduler or a worker on loopback, in a new folder of its own. Its log is beside that."""
+    """Runs a scheduler or a worker on loopback, in a new folder. Its log is beside that folder."""
     folder.mkdir()
     with folder.with_suffix(".log").open("wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "dask", *arguments, *_LOOPBACK],
             cwd=folder,
-            env={**os.environ, **_QUIET, **_LEAN, "PREFECT_HOME": str(folder / "prefect"), **env},
+            env={**os.environ, **NO_TELEMETRY, **_LEAN, "PREFECT_HOME": str(folder / "prefect"), **env},
             stdout=log,
             stderr=log,
             start_new_session=True,
@@ -53,7 +53,7 @@ def free_address() -> str:
 
 @contextmanager
 def on_cores(cores: Sequence[int]) -> Iterator[None]:
-    """Processes that start meanwhile inherit them."""
+    """Pins the processes that start inside this block to these cores."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cores)
     try:
@@ -98,7 +98,7 @@ def run(docs: Path, direct_seconds: float | None) -> list[list[str]]:
         }
         sync("warm", ROOT / "data/sample", env=standing)  # A standing cluster has its model loaded.
         seconds[f"on Dask, {len(shares)} workers"] = sync("dask", docs, env=standing)
-    return [[name, f"{it:.1f}", f"{it / direct:.2f}x"] for name, it in seconds.items()]
+    return [[name, f"{taken:.1f}", f"{taken / direct:.2f}x"] for name, taken in seconds.items()]
 
 
 def main() -> None:

@@ -1,51 +1,66 @@
-"""`ragline schedule`: finds or starts a Prefect server, and serves this knowledge base's deployments."""
+"""`ragline schedule`: serves a knowledge base's flows with `prefect.serve`, on a local server if need be."""
 
 import hashlib
-import json
 import logging
 import os
+import re
 import secrets
 import shlex
-import socket
-from collections.abc import Callable
-from contextlib import ExitStack
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, redirect_stdout, suppress
+from contextvars import copy_context
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from threading import Event
+from typing import Any
+from uuid import UUID
+from zoneinfo import available_timezones
 
 from filelock import FileLock, Timeout
 
-from ragline.flows.launch import configured_api, quieten
+import ragline.flows
+from ragline.flows.connection import configured_api, connected, describe, impatient_client, quieten
 from ragline.flows.local_server import LocalServer
+from ragline.pipeline.config import suggest
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.schemas.config import Project
 from ragline.schemas.errors import RaglineError
 
+_SERVED = ("sync", "reconcile", "gc", "rebuild", "promote", "rollback")
+_POLL_SECONDS = 2
 _log = logging.getLogger("ragline")
 
 
 def serve_schedules(project: Project, prefect: bool = False) -> None:
-    """Ends only by an exception: KeyboardInterrupt, if all is well."""
-    api, port = configured_api(prefect), project.config.schedule.port
+    """Serves until SIGTERM or Ctrl-C. With `prefect`, the API may come from the user's Prefect profile."""
+    url = configured_api(use_profile=prefect)
     quieten()
-    local = None if api else LocalServer(project.state, port)
+    os.environ["PREFECT_DEPLOYMENTS_CLEAR_SCHEDULES_ON_EMPTY"] = "true"  # Or "off" would keep the old one.
+    os.environ["PYTHONSAFEPATH"] = "1"  # A run is `python -m`, which would import from the working folder.
+    local = None if url else LocalServer(project.state, project.config.schedule.port)
     if local:
-        local.adopt_environment()
-    from ragline.flows.deployments import schedules_of  # Prefect reads its environment on import.
-    from ragline.flows.runner import Runner
-
-    schedules_of(project.config.schedule)
+        local.adopt_environment()  # Prefect reads its environment on import, so every import of it is late.
+    schedules = _schedules(project)
     with KnowledgeBase(project), ExitStack() as stack:
-        stack.callback(_claim(project.state))
-        password = None
+        try:
+            stack.enter_context(FileLock(project.state / "schedule.lock", blocking=False))
+        except Timeout as error:
+            raise RaglineError(
+                f"Another `ragline schedule` is serving {project.state}. Stop it first."
+            ) from error
         if local:
-            _check_free(port)
-            api, password = stack.enter_context(local).url(), local.password
-            _introduce(local, api, stack)
-        assert api
-        Runner(project, deployment_name(project), api, password).serve(local.check if local else None)
+            stack.enter_context(local)
+            stack.callback(_write_profile(local).unlink, missing_ok=True)
+        stack.enter_context(connected(local.url(), local.password) if local else connected(str(url)))
+        # Prefect prints tracebacks when it loses its API, and those may quote a password in the URL.
+        stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+        _Service(project, schedules, local).serve()
 
 
 def deployment_name(project: Project) -> str:
-    """The path alone is the same in every container, and the token alone in every copy of the folder."""
+    """Hashes the state's path and a random id. Containers share the path, and copied folders the id."""
     file = project.state / "schedule.id"
     if not file.exists():
         file.write_text(secrets.token_hex())
@@ -53,31 +68,143 @@ def deployment_name(project: Project) -> str:
     return f"{project.config.qdrant.alias}-{digest[:8]}"
 
 
-def _claim(state: Path) -> Callable[[], None]:
-    lock = FileLock(state / "schedule.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout as error:
-        raise RaglineError(f"Another `ragline schedule` is serving {state}. Stop it first.") from error
-    return lock.release
+def _schedules(project: Project) -> dict[str, Any]:
+    """Returns the config's cron schedules by the name of their flow, or raises for a bad one."""
+    from prefect.client.schemas.schedules import CronSchedule
+
+    settings, schedules = project.config.schedule, {}
+    if (zone := settings.timezone) not in (zones := available_timezones()):
+        raise RaglineError(f"schedule.timezone: {zone!r} is no IANA time zone{suggest(zone, zones)}.")
+    for key, cron in {"sync": settings.sync, "reconcile": settings.reconcile, "gc": settings.gc}.items():
+        try:
+            if cron not in ("off", ""):
+                schedules[key] = CronSchedule(cron=cron, timezone=zone)
+                if fixed := re.match(r"\S+ +\S+ +(\d+) +(\d+) +\*", cron):
+                    datetime(2000, int(fixed[2]), int(fixed[1]))  # Prefect accepts 30 February.
+        except ValueError as error:
+            raise RaglineError(
+                f"schedule.{key}: {cron!r} is no cron expression that ever fires. "
+                'Write minute, hour, day, month and weekday, as in "0 3 * * *", or "off".'
+            ) from error
+    return schedules
 
 
-def _check_free(port: int) -> None:
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise RaglineError(f"Cannot listen on 127.0.0.1:{port}: {cause}. Change schedule.port.") from error
-
-
-def _introduce(local: LocalServer, api: str, stack: ExitStack) -> None:
-    """The password goes into a Prefect profile in the private folder, and so stays out of logs."""
-    profile = local.home / "schedule.toml"
-    stack.callback(profile.unlink, missing_ok=True)
+def _write_profile(local: LocalServer) -> Path:
+    """Writes the server's URL and password to a private Prefect profile, which keeps them out of logs."""
+    profile, url = local.home / "schedule.toml", local.url()
     profile.touch(0o600)
     profile.write_text(
         'active = "ragline"\n[profiles.ragline]\n'
-        f"PREFECT_API_URL = {json.dumps(api)}\nPREFECT_API_AUTH_STRING = {json.dumps(local.password)}\n"
+        f'PREFECT_API_URL = "{url}"\nPREFECT_API_AUTH_STRING = "{local.password}"\n'
     )
-    _log.info("Prefect's UI: %s (its password is in %s)", api.removesuffix("/api"), profile)
+    _log.info("Prefect's UI: %s (its password is in %s)", url.removesuffix("/api"), profile)
     _log.info("For `prefect` and `ragline`: export PREFECT_PROFILES_PATH=%s", shlex.quote(str(profile)))
+    return profile
+
+
+class _Service:
+    """Runs `prefect.serve`, and beside it a thread that skips missed runs and touches the health file."""
+
+    def __init__(self, project: Project, schedules: dict[str, Any], local: LocalServer | None) -> None:
+        from prefect.types.entrypoint import EntrypointType
+
+        self._state, self._local, self._ids = project.state, local, list[UUID]()
+        self._deployments = [
+            getattr(ragline.flows, key).to_deployment(
+                deployment_name(project),
+                schedules=[schedules[key]] if key in schedules else [],
+                parameters={"config": project.file and str(project.file)},
+                concurrency_limit=1,
+                paused=False,
+                tags=["ragline"],
+                entrypoint_type=EntrypointType.MODULE_PATH,
+            )
+            for key in _SERVED
+        ]
+        for key, deployment in zip(_SERVED, self._deployments, strict=True):
+            when = f"{schedules[key].cron} ({schedules[key].timezone})" if key in schedules else "by hand"
+            _log.info("%s: %s", deployment.full_name, when)
+
+    def serve(self) -> None:
+        # Prefect stops its runs in good order on SIGTERM, and not on Ctrl-C.
+        signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
+        try:
+            while True:
+                if self._local:
+                    self._local.url()  # This raises if the server has stopped.
+                try:
+                    if not self._serve_once():
+                        return
+                except Exception as error:  # Prefect gives up after three failed polls, in many ways.
+                    _log.warning("Lost %s. No run starts until it is back.", describe(error))
+                    time.sleep(10)
+        finally:
+            with suppress(Exception), impatient_client() as client:
+                for id in () if self._local else self._ids:  # The user's server would go on scheduling.
+                    client.pause_deployment(id)
+
+    def _serve_once(self) -> bool:
+        """Returns True if the service has to start again, and False if it was told to stop."""
+        import prefect
+        from prefect.states import Crashed
+
+        self._ids = [deployment.apply() for deployment in self._deployments]
+        with impatient_client() as client:
+            # An earlier service was killed. Its runs would hold their deployments' only slots.
+            for run in self._runs(client, state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}):
+                client.set_flow_run_state(run.id, Crashed(message="Its scheduler was lost."), force=True)
+            self._skip_missed(client)
+        _log.info("To start one now: prefect deployment run %s", self._deployments[0].full_name)
+        stopped = Event()
+        with ThreadPoolExecutor(1) as pool:
+            watcher = pool.submit(copy_context().run, self._watch, stopped)
+            try:
+                options: dict[str, Any] = {"query_seconds": _POLL_SECONDS, "prefetch_seconds": 0, "limit": 20}
+                prefect.serve(*self._deployments, pause_on_shutdown=False, **options)
+            finally:
+                stopped.set()
+        return watcher.result()
+
+    def _watch(self, stopped: Event) -> bool:
+        """Stops `prefect.serve` and returns True if a deployment or the local server is gone."""
+        from prefect.client.schemas.filters import DeploymentFilter
+
+        since = datetime.now(UTC)
+        while not stopped.wait(_POLL_SECONDS):
+            with suppress(Exception), impatient_client() as client:  # The health file shows an outage.
+                ours = DeploymentFilter.model_validate({"id": {"any_": self._ids}})
+                if (self._local and not self._local.is_running()) or len(
+                    client.read_deployments(deployment_filter=ours)
+                ) < len(self._ids):
+                    os.kill(os.getpid(), signal.SIGTERM)
+                    return True
+                self._skip_missed(client)
+                for run in self._runs(client, end_time={"after_": since + timedelta(microseconds=1)}):
+                    since, key = max(since, run.end_time), _SERVED[self._ids.index(run.deployment_id)]
+                    _log.info("%s: run %s %s. %s", key, run.id, run.state.name, run.state.message or "")
+                (self._state / "schedule.alive").touch()
+        return False
+
+    def _skip_missed(self, client: Any) -> None:
+        """Leaves each deployment only the latest of its scheduled runs that are due."""
+        from prefect.states import Cancelled
+
+        seen = set()
+        due = {
+            "state": {"type": {"any_": ["SCHEDULED"]}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+        }
+        for run in self._runs(client, **due):
+            # The previous release gave its runs the parameter `request`, which no flow takes now.
+            if run.auto_scheduled and (run.deployment_id in seen or "request" in run.parameters):
+                skipped: Any = Cancelled(name="Skipped", message="A later scheduled run does its work.")
+                client.set_flow_run_state(run.id, skipped, force=True)
+            elif run.auto_scheduled:
+                seen.add(run.deployment_id)
+
+    def _runs(self, client: Any, **conditions: object) -> Any:
+        """Returns the deployments' runs that meet the conditions, the latest first."""
+        from prefect.client.schemas.filters import FlowRunFilter
+
+        wanted = FlowRunFilter.model_validate({"deployment_id": {"any_": self._ids}, **conditions})
+        return client.read_flow_runs(flow_run_filter=wanted, sort="EXPECTED_START_TIME_DESC")

@@ -11,6 +11,8 @@ RUN python -m venv /opt/ragline \
     && pip install --no-cache-dir --no-deps --constraint constraints.txt \
         --index-url "${TORCH_INDEX_URL:?set it to the index of CPU wheels of PyTorch}" torch
 COPY . .
+# The wheel gets these folders through links in ragline/. A checkout on Windows has text files in their place.
+RUN for name in flows pipeline schemas; do rm -rf "ragline/$name" && ln -s "../$name" "ragline/$name"; done
 RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,postgresql,s3]" \
     && python -c "import torch; assert torch.version.cuda is None, 'TORCH_INDEX_URL gave a CUDA build'"
 

@@ -129,7 +129,9 @@ services:
       DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL: 1s
     cpus: 2
     deploy: { replicas: 2 }
-    volumes: ["/cache"] # Each has its own.
+    volumes:
+      - ./config:/config:ro # For the plugins beside the config.
+      - /cache # Each has its own.
     depends_on:
       dask-scheduler: { condition: service_healthy }
     healthcheck: *dask-health

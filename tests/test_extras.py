@@ -20,4 +20,4 @@ for folder in "ragline", "ragline/flows", "ragline/pipeline", "ragline/schemas":
 
 def test_only_the_cluster_needs_an_extra_to_import():
     found = subprocess.check_output([sys.executable, "-c", WITHOUT_EXTRAS], cwd=ROOT, text=True)
-    assert found.split() == ["ragline/flows/cluster.py", "ragline/flows/dask_worker.py"]
+    assert found.split() == ["ragline/flows/dask.py"]

@@ -48,13 +48,13 @@ def test_the_image_has_the_programs_that_git_sources_need() -> None:
     assert {"git", "openssh-client"} <= set(packages.split())
 
 
-def test_the_dask_profile_is_closed_and_shares_no_disk() -> None:
+def test_the_dask_profile_is_closed_and_shares_only_the_config() -> None:
     scheduler, worker = SERVICES["dask-scheduler"], SERVICES["dask-worker"]
     for service in (scheduler, worker):
         assert service["profiles"] == ["dask"] and "--no-dashboard" in service["command"]
         assert not {"ports", "env_file"} & set(service)
         assert all(name.startswith("DASK_") for name in service.get("environment", ()))
-        assert not any(":" in volume for volume in service.get("volumes", []))
+        assert set(service.get("volumes", [])) <= {"/cache", "./config:/config:ro"}
     text = (INFRA / "config" / "ragline.toml").read_text()
     config = Config.model_validate(tomllib.loads(re.sub(r"# (?=\[dask|address)", "", text)))
     port = scheduler["command"][scheduler["command"].index("--port") + 1]

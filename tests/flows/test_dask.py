@@ -5,24 +5,25 @@ import os
 import re
 import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
-from uuid import uuid4
 
 import pytest
 from distributed import Client
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from benchmarks.tracked import dask, free_address, on_cores
-from ragline.flows import dask_worker
-from ragline.flows.cluster import Cluster
+from ragline.flows import dask as on_dask
+from ragline.flows.connection import uses_dask
 from ragline.flows.local_server import LocalServer
 from ragline.pipeline.config import load_project
-from ragline.pipeline.converge.embedding import embed
-from ragline.pipeline.operations.dispatch import uses_dask
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.settings import EmbeddingSettings
 from ragline.schemas.upkeep import RebuildRequest
+from tests.flows.test_flows import PLUGINS, WITH_PLUGINS
 from tests.kit import ROOT, counts, finish, prose, start
 
 SECRET = "open-sesame-4711"
@@ -75,8 +76,30 @@ def test_a_killed_workers_task_is_run_again(home, cluster):
     tasks = dict(history(cluster, "SELECT name, state_type FROM task_run"))
     assert {"plan-1", "read-1", "parse-1", "chunk-1", "embed-1", "embed-2", "upsert-1"} <= set(tasks)
     assert set(tasks.values()) == {"COMPLETED"}
-    kept = [it for it in cluster.root.rglob("*") if it.is_file()]  # Logs, history and the workers' folders.
-    assert not [it for it in kept if re.search(f"Quokka-heading|{SECRET}".encode(), it.read_bytes())]
+    kept = [file for file in cluster.root.rglob("*") if file.is_file()]  # Logs, history, workers' folders.
+    assert not [file for file in kept if re.search(f"Quokka-heading|{SECRET}".encode(), file.read_bytes())]
+
+
+WITH_TASK_RUNNER = """
+import sys
+from prefect_dask import DaskTaskRunner
+from ragline.flows import sync
+from tests.kit import FakeModel
+
+FakeModel().install()
+sync.with_options(task_runner=DaskTaskRunner(address=sys.argv[1]))()
+"""
+
+
+def test_a_users_task_runner_and_plugins_work_on_the_cluster(home, cluster):
+    home.configure(WITH_PLUGINS)
+    (home.root / "ours.py").write_text(PLUGINS)
+    home.write("show.cue", "The password is hunter2.")
+    env = os.environ | cluster.env | {"RAGLINE_DASK__ADDRESS": "", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-c", WITH_TASK_RUNNER, cluster.env["RAGLINE_DASK__ADDRESS"]]
+    subprocess.run(command, cwd=home.root, env=env, check=True)
+    assert home.found("redacted") == ["show.cue"] and not home.found("hunter2")
+    assert str(cluster.root) in home.hits("password")[0]["text"]  # The folder in which the parser ran.
 
 
 def test_only_new_content_needs_the_scheduler(home, cluster):
@@ -87,9 +110,9 @@ def test_only_new_content_needs_the_scheduler(home, cluster):
 
 
 def test_an_unreachable_scheduler_is_an_error(monkeypatch):
-    monkeypatch.setattr("ragline.flows.cluster._CONNECT", 0.2)
+    monkeypatch.setattr(on_dask, "_CONNECT", 0.2)
     with pytest.raises(RaglineError, match="cannot be reached"):
-        Cluster(free_address(), uuid4(), ())
+        on_dask.Cluster(free_address(), ())
 
 
 def test_a_worker_with_another_parser_is_refused(home, cluster):
@@ -98,29 +121,28 @@ def test_a_worker_with_another_parser_is_refused(home, cluster):
 
 
 def test_a_worker_must_reach_prefect(cluster):
-    from prefect.context import SettingsContext
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    with temporary_settings({PREFECT_API_URL: free_address().replace("tcp", "http") + "/api"}):
-        settings = dask_worker.Sealed(SettingsContext.get().serialize())
-    with pytest.raises(RaglineError, match="a server that every worker can reach"):
-        cluster.client.run(dask_worker.join, dask_worker.Terms(uuid4(), (), dask_worker.traits(())), settings)
+    nowhere = free_address().replace("tcp", "http") + "/api"
+    with (
+        temporary_settings({PREFECT_API_URL: nowhere}),
+        pytest.raises(RaglineError, match="every worker can reach"),
+    ):
+        on_dask.Cluster(cluster.env["RAGLINE_DASK__ADDRESS"], ())
 
 
 def test_a_cluster_without_workers_is_an_error(cluster, monkeypatch):
-    monkeypatch.setattr("ragline.flows.cluster._NO_WORKERS", 0)
+    monkeypatch.setattr(on_dask, "_FIRST_WORKER", 0)
     cluster.client.retire_workers(list(cluster.client.nthreads()), close_workers=True)
     with pytest.raises(RaglineError, match="has no running worker"):
-        Cluster(cluster.env["RAGLINE_DASK__ADDRESS"], uuid4(), ())
+        on_dask.Cluster(cluster.env["RAGLINE_DASK__ADDRESS"], ())
 
 
 def test_each_call_checks_the_workers_ocr_and_model(model, tmp_path):
-    terms = dask_worker.Terms(uuid4(), (), dask_worker.traits(()))
+    versions = on_dask._versions(())
     with pytest.raises(RaglineError, match="has OCR in no language, and this run has OCR in vie"):
-        dask_worker.Call(terms._replace(traits=(*terms.traits[:-1], "OCR in vie")), len, [])()
+        on_dask._Call((("run", (), (*versions[:-1], "OCR in vie")), len, [[]], {}))()
     settings = EmbeddingSettings(model=str(tmp_path / "absent"))
     with pytest.raises(RaglineError, match="no copy of the model"):
-        dask_worker.Call(terms, embed, ["text"], model.resolve(settings), settings)()
+        on_dask._Call((("run", (), versions), len, [model.resolve(settings)], {}))()
 
 
 def test_webhook_updates_stay_off_the_cluster(home):

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from ragline.flows.launch import anchored, configured_api
+from ragline.flows.connection import configured_api
+from ragline.flows.launch import with_absolute_location
 from ragline.flows.markdown import as_markdown
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.reports import SyncReport, SyncRequest
@@ -29,7 +30,7 @@ def test_each_place_overrides_the_ones_before(monkeypatch: pytest.MonkeyPatch) -
         ".env": 'export PREFECT_API_URL="{}"',
     }.items():
         Path(name).write_text(text.format(name))
-        assert configured_api(prefect=True) == name
+        assert configured_api(use_profile=True) == name
     monkeypatch.setenv("PREFECT_API_URL", "")
     assert configured_api() is None
 
@@ -52,7 +53,7 @@ def test_only_prefects_own_broken_settings_are_an_error() -> None:
 def test_a_location_means_the_same_in_any_folder(tmp_path: Path) -> None:
     Path("docs").mkdir()
     for given, meant in {"docs": tmp_path / "docs", "./gone": tmp_path / "gone", "hr": "hr", "": ""}.items():
-        assert anchored(SyncRequest(location=given)).location == str(meant)
+        assert with_absolute_location(SyncRequest(location=given)).location == str(meant)
 
 
 def test_users_text_stays_text_in_the_report() -> None:

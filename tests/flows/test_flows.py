@@ -17,12 +17,22 @@ import httpx
 import psutil
 import pytest
 
+from ragline.flows.connection import NO_TELEMETRY
+from tests.kit import ROOT
+
 TEXT = "# Leave\n\nEveryone has twenty days of paid leave a year.\n"
 
 
 def environment(folder: Path, **more: str) -> dict[str, str]:
-    inherited = {key: it for key, it in os.environ.items() if not key.startswith(("PREFECT_", "RAGLINE_"))}
-    return inherited | {"PREFECT_HOME": str(folder / "users-prefect"), "DO_NOT_TRACK": "1"} | more
+    inherited = {
+        key: text for key, text in os.environ.items() if not key.startswith(("PREFECT_", "RAGLINE_"))
+    }
+    return (
+        inherited
+        | {"PREFECT_HOME": str(folder / "users-prefect"), "PYTHONPATH": str(ROOT)}
+        | NO_TELEMETRY
+        | more
+    )
 
 
 def start(folder: Path, *arguments: str, command: str = "sync", **variables: str) -> subprocess.Popen[str]:
@@ -76,7 +86,7 @@ def alive(process: psutil.Process) -> bool:
 
 def server_of(process: subprocess.Popen[str]) -> psutil.Process:
     parent = psutil.Process(process.pid)
-    return until(lambda: [it for it in parent.children() if "local_main" in "".join(it.cmdline())])[0]
+    return until(lambda: [child for child in parent.children() if "local_server" in str(child.cmdline())])[0]
 
 
 @pytest.fixture(scope="module")
@@ -116,9 +126,9 @@ def read(api: str, kind: str, run: Any = None) -> list[Any]:
     return list(httpx.post(f"{api}/{kind}/filter", json=body).raise_for_status().json())
 
 
-def run_of(api: str, folder: Path) -> Any:
-    (run,) = [it for it in read(api, "flow_runs") if it["parameters"].get("state") == f"{folder}/.ragline"]
-    return run
+def runs_of(api: str, folder: Path) -> list[Any]:
+    runs = [run for run in read(api, "flow_runs") if str(folder) in str(run["parameters"])]
+    return sorted(runs, key=lambda run: run["created"])
 
 
 def test_two_local_runs_at_once_keep_all_their_history(local: tuple[Path, Any, str]) -> None:
@@ -134,27 +144,30 @@ def test_two_local_runs_at_once_keep_all_their_history(local: tuple[Path, Any, s
     assert "url" not in finish(start(folder, command="status"), 0)[0]["runs"][0]["summary"]
 
 
-def test_ctrl_c_leaves_nothing_running(local: tuple[Path, Any, str]) -> None:
+def test_ctrl_c_leaves_nothing_running_and_old_runs_are_removed(local: tuple[Path, Any, str]) -> None:
     folder = local[0]
+    with closing(sqlite3.connect(folder / ".ragline/prefect/prefect.db")) as db, db:
+        old = "UPDATE flow_run SET end_time = datetime('now', '-31 days') WHERE parameters ->> 'dry_run'"
+        assert db.execute(old).rowcount == 1
     write(folder, {f"{n}.md": "".join(f"Rule {n}.{m} applies.\n\n" for m in range(5000)) for n in range(12)})
     process = start(folder, "--prefect")
     server = server_of(process)
     until(lambda: history(folder, "SELECT 1 FROM task_run WHERE name = 'read-2'"))
-    (address,) = [it.laddr for it in server.net_connections() if it.status == "LISTEN"]
+    (address,) = [link.laddr for link in server.net_connections() if link.status == "LISTEN"]
     assert address.ip == "127.0.0.1"
     assert httpx.post(f"http://127.0.0.1:{address.port}/api/flows/filter").status_code == 401
     os.killpg(process.pid, signal.SIGINT)
     assert "Stopped." in finish(process, 130)[1]
     assert not alive(server)
     ended = {("COMPLETED",), ("CRASHED",)}
-    assert set(history(folder, "SELECT state_type FROM flow_run")) == ended
+    assert sorted(history(folder, "SELECT state_type FROM flow_run")) == sorted(ended)
     assert set(history(folder, "SELECT state_type FROM task_run")) <= ended  # It may fall between two tasks.
 
 
 def test_the_server_dies_with_a_killed_parent(local: tuple[Path, Any, str]) -> None:
     process = start(local[0], "--prefect")
     server = server_of(process)
-    until(lambda: any(it.status == "ESTABLISHED" for it in server.net_connections()))
+    until(lambda: any(link.status == "ESTABLISHED" for link in server.net_connections()))
     process.kill()
     process.communicate()
     killed = time.monotonic()
@@ -173,31 +186,134 @@ def test_a_run_that_needs_a_person_says_so_and_reports(api: str, tmp_path: Path)
     (tmp_path / "prefect.toml").write_text(f'api.url = "{api}"')
     report, _ = finish(start(tmp_path, "docs"), 1)
     assert report["documents"]["failed"] == 1
-    run = run_of(api, tmp_path)
+    [run] = runs_of(api, tmp_path)
     assert (run["state_type"], run["state_name"]) == ("FAILED", "NeedsAPerson")
     [entry] = finish(start(tmp_path, command="status"), 0)[0]["runs"]
     assert entry["summary"]["url"] == f"{api.removesuffix('/api')}/flow-runs/flow-run/{run['id']}"
-    assert run["parameters"]["request"]["location"] == str(tmp_path / "docs")
+    assert run["parameters"]["location"] == str(tmp_path / "docs")
     assert "<b>```.pdf" in read(api, "artifacts", run)[0]["data"]
     assert not (tmp_path / ".ragline/prefect").exists()
 
 
-def test_the_upkeep_commands_are_flows_with_reports(api: str, tmp_path: Path) -> None:
+PLUGINS = """
+import os
+
+def parse_cue(data):
+    return f"{data.decode()} Parsed in `{os.getcwd()}`."
+
+def redact(document):
+    return document.map_text(lambda text: text.replace("hunter2", "redacted"))
+"""
+WITH_PLUGINS = """
+[[sources.docs.rules]]
+glob = "*.cue"
+parser = "ours:parse_cue"
+[enrich]
+steps = ["ours:redact"]
+"""
+USERS_FLOW = """
+import pathlib, pickle, pytest, prefect, ragline
+from ragline import flows
+from tests.kit import FakeModel
+
+FakeModel().install()
+
+@prefect.flow
+def parent(config):
+    assert flows.sync(config).documents.added == 2
+    with ragline.open(config) as kb:
+        assert "is redacted" in kb.search("password", mode="bm25").hits[0].text
+    built = flows.rebuild(config, swap=False, chunking={"child_tokens": 64}, model="another")
+    assert flows.promote(built.generation, config).swapped
+    with ragline.open(config) as kb:
+        assert kb.status().live.embedding_model == "another"
+    assert flows.rollback(config=config).generation == 1
+    pathlib.Path("docs/a\\u202e.pdf").write_text("%PDF-1.7 broken")
+    with pytest.raises(flows.NeedsAPerson, match="u202e.pdf") as raised:
+        flows.sync(config)
+    assert pickle.loads(pickle.dumps(raised.value)).report.documents.failed == 1
+    pathlib.Path("docs/a\\u202e.pdf").unlink()
+    assert not flows.update("docs", config=config).failures
+    with pytest.raises(ragline.RaglineError, match="credentials"):
+        flows.sync(config, location="git+https://me:open-sesame@127.0.0.1:1/docs")
+    with pytest.raises(ragline.BadArgument, match="chunking"):
+        flows.rebuild(config, chunking={"parser": "ours:redact"})
+
+config = pathlib.Path("ragline.toml").absolute()
+parent(config)
+assert flows.reconcile(config).checked == 2  # From a script, with no flow around it.
+assert flows.purge("docs", "leave.md", config).documents == 1
+assert not flows.gc(config).needs_a_person
+"""
+
+
+def test_the_flows_run_as_subflows_with_a_users_plugins(api: str, tmp_path: Path) -> None:
+    write(tmp_path, {"leave.md": TEXT, "show.cue": "The password is hunter2."})
+    (tmp_path / "ours.py").write_text(PLUGINS)
+    (tmp_path / "ragline.toml").write_text(f'[sources.docs]\nurl = "docs"\n{WITH_PLUGINS}')
+    variables = environment(tmp_path, PREFECT_API_URL=api)
+    subprocess.run([sys.executable, "-c", USERS_FLOW], cwd=tmp_path, env=variables, check=True)
+
+    parent, good, rebuild, _, _, bad, *_ = runs_of(api, tmp_path)
+    assert [run["state_name"] for run in (parent, good, bad)] == ["Completed", "Completed", "NeedsAPerson"]
+    assert good["parent_task_run_id"] and bad["state_type"] == "FAILED"
+    assert "self-retrieval" in read(api, "artifacts", rebuild)[0]["data"]
+    logs = httpx.post(f"{api}/logs/filter", json={"logs": {"flow_run_id": {"any_": [bad["id"]]}}}).json()
+    assert 'Files (1): ["a\\u202e.pdf"]' in [
+        log["message"].replace("docs/", "") for log in logs if log["task_run_id"]
+    ]
+    assert "open-sesame" not in str(read(api, "flow_runs"))
+    assert not (tmp_path / "users-prefect/storage").exists()
+
+
+def test_a_process_worker_runs_the_deployments_of_prefect_yaml(api: str, tmp_path: Path) -> None:
     write(tmp_path, {"leave.md": TEXT})
-    finish(start(tmp_path, "docs"), 0)
-    for command in ["reconcile", "rebuild", "rollback", "gc"]:
-        finish(start(tmp_path, command=command, PREFECT_API_URL=api), 0)
-    reports = {artifact["key"]: artifact["data"] for artifact in read(api, "artifacts")}
-    assert "| checked | 1 |" in reports["ragline-reconcile-report"]
-    assert "self-retrieval" in reports["ragline-rebuild-report"]
-    assert "| generation | 1 |" in reports["ragline-rollback-report"]
-    assert "Done" in reports["ragline-gc-report"]
+    (config := tmp_path / "ragline.toml").write_text('sources.docs.url = "docs"')
+    # A schedule that fell due would take the deployment's only slot.
+    (tmp_path / "prefect.yaml").write_text(
+        (ROOT / "infra/prefect.yaml").read_text().replace("UTC }", "UTC, active: false }")
+    )
+    prefect = [sys.executable, "-m", "prefect", "--no-prompt"]
+    options = {"cwd": tmp_path, "env": environment(tmp_path, PREFECT_API_URL=api)}
+    # The worker makes the pool. It has no RAGLINE_CONFIG, so the config comes from the deployment.
+    worker = subprocess.Popen(
+        [*prefect, "worker", "start", "--pool", "ragline", "--type", "process"],
+        cwd=tmp_path,
+        env=options["env"] | {"PREFECT_WORKER_QUERY_SECONDS": "1"},
+        start_new_session=True,
+    )
+
+    def ask(method: str, path: str) -> Any:
+        answer = httpx.request(method, f"{api}/{path}", json={}, timeout=60)
+        assert answer.status_code in (200, 201, 404, 503), answer.text  # 503: its SQLite file is busy.
+        return answer.json() if answer.is_success else {}
+
+    def run_sync() -> Any:
+        deployment = until(lambda: ask("GET", "deployments/name/ragline-sync/worker"))["id"]
+        id = until(lambda: ask("POST", f"deployments/{deployment}/create_flow_run"))["id"]
+        until(lambda: ask("GET", f"flow_runs/{id}").get("end_time"))
+        return ask("GET", f"flow_runs/{id}")["state"]
+
+    try:
+        until(lambda: ask("GET", "work_pools/ragline"))
+        options["env"]["RAGLINE_CONFIG"] = str(config)
+        subprocess.run([*prefect, "deploy", "--all"], check=True, **options)
+        assert len(read(api, "deployments")) == 6
+        assert "documents.added 1" in run_sync()["message"]
+        write(tmp_path, {"bad.pdf": "%PDF-1.7 broken"})
+        state = run_sync()
+        assert (state["type"], state["name"]) == ("FAILED", "NeedsAPerson") and "bad.pdf" in state["message"]
+    finally:
+        os.killpg(worker.pid, signal.SIGKILL)
+        worker.wait()
+    assert [run["state_name"] for run in runs_of(api, tmp_path)] == ["Completed", "NeedsAPerson"]
 
 
 def test_an_error_is_one_message_and_a_dry_run_makes_no_ledger(api: str, tmp_path: Path) -> None:
+    (tmp_path / "ragline.toml").touch()
     _, err = finish(start(tmp_path, "nowhere", "--dry-run", PREFECT_API_URL=api), 2)
     assert err == "nowhere does not exist. Name the folder that holds the documents.\n"
-    assert run_of(api, tmp_path)["state"]["message"] == err.strip()
+    assert runs_of(api, tmp_path)[0]["state"]["message"] == err.strip()
     assert not (tmp_path / ".ragline").exists()
     assert not (tmp_path / "users-prefect/storage").exists()
 
@@ -215,6 +331,7 @@ STAGES = """
 import contextlib, contextvars, threading
 from prefect import flow
 from ragline.flows.tasks import PrefectExecutor
+from ragline.schemas.config import Config
 from ragline.schemas.errors import TransientError, RaglineError
 
 class Big(list):
@@ -228,7 +345,7 @@ def work(errors, batch):
 
 @flow
 def stages(state):
-    with PrefectExecutor() as executor:
+    with PrefectExecutor(Config(), dask=False) as executor:
         big, begun = Big([1]), threading.Event()
         assert executor.run("retryable", (), work, [TransientError()], big) is big
         with contextlib.suppress(RaglineError):
@@ -242,8 +359,8 @@ def stages(state):
 def test_only_transient_errors_are_retried_and_no_task_stays_open(api: str, tmp_path: Path) -> None:
     script = f"{STAGES}\nstages({str(tmp_path / '.ragline')!r})"
     subprocess.run([sys.executable, "-c", script], env=environment(tmp_path, PREFECT_API_URL=api), check=True)
-    tasks = read(api, "task_runs", run_of(api, tmp_path))
-    assert {it["name"]: (it["state_type"], it["run_count"]) for it in tasks} == {
+    tasks = read(api, "task_runs", runs_of(api, tmp_path)[0])
+    assert {task["name"]: (task["state_type"], task["run_count"]) for task in tasks} == {
         "retryable-1": ("COMPLETED", 2),
         "final-1": ("FAILED", 1),
         "abandoned-1": ("CRASHED", 1),
@@ -255,35 +372,3 @@ def test_the_direct_path_does_not_import_prefect(tmp_path: Path) -> None:
     _, err = start(tmp_path, "docs", "--dry-run", PYTHONPROFILEIMPORTTIME="1").communicate()
     modules = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert "ragline.flows.launch" in modules and "prefect" not in modules
-
-
-LARGE_EVENT = """
-from ragline.pipeline.config import load_project
-from ragline.pipeline.executor import Progress
-from ragline.flows.launch import perform
-from ragline.schemas.jobs import UpdateRequest
-
-if __name__ == "__main__":
-    paths = (*(f"{n}-{'x' * 200}.md" for n in range(3000)), "leave.md")
-    report = perform(load_project(None), UpdateRequest(source="docs", paths=paths), Progress(), prefect=True)
-    print(report.documents.deleted)
-"""
-
-
-def test_an_event_too_large_for_prefect_runs_and_old_runs_are_removed(
-    local: tuple[Path, Any, str], tmp_path: Path
-) -> None:
-    write(tmp_path, {"leave.md": TEXT, "stays.md": TEXT})
-    finish(start(tmp_path, "docs"), 0)
-    (tmp_path / "docs/leave.md").unlink()
-    (tmp_path / ".ragline/prefect").mkdir()
-    earlier, copy = (sqlite3.connect(it / ".ragline/prefect/prefect.db") for it in (local[0], tmp_path))
-    with closing(earlier), closing(copy):
-        earlier.backup(copy)
-        assert copy.execute("UPDATE flow_run SET end_time = datetime('now', '-31 days')").rowcount
-        copy.execute("UPDATE flow_run SET state_type = 'COMPLETED'").connection.commit()
-    command = [sys.executable, "-c", LARGE_EVENT]
-    done = subprocess.run(command, cwd=tmp_path, env=environment(tmp_path), capture_output=True, text=True)
-    assert done.stdout == "1\n", done.stderr
-    assert history(tmp_path, "SELECT state_type FROM flow_run") == [("COMPLETED",)]
-    assert history(tmp_path, "SELECT count(*) FROM artifact") == [(1,)]

@@ -50,8 +50,10 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
             return read("flow_runs", **wanted, sort="START_TIME_ASC")
 
         def syncing() -> list[psutil.Process]:
-            with suppress(psutil.NoSuchProcess):
-                return [it for it in psutil.Process(process.pid).children() if "sync" in it.cmdline()]
+            ours = {run["id"] for state in ("Submitting", "Running") for run in runs("ragline-sync", state)}
+            with suppress(psutil.Error):
+                children = psutil.Process(process.pid).children()
+                return [child for child in children if child.environ().get("PREFECT__FLOW_RUN_ID") in ours]
             return []
 
         subprocess.run(
@@ -61,9 +63,9 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
         )
         assert "<html" in httpx.get(url.removesuffix("api"), follow_redirects=True).text
         assert httpx.post(f"{url}/flows/filter").status_code == 401
-        schedules = [[it["schedule"] for it in found["schedules"]] for found in read("deployments")]
-        assert sorted(map(len, schedules)) == [0, 0, 0, 1, 1]
-        assert {it[0]["timezone"] for it in schedules if it} == {"Asia/Ho_Chi_Minh"}
+        schedules = [deployment["schedules"] for deployment in read("deployments")]
+        assert sorted(map(len, schedules)) == [0, 0, 0, 0, 1, 1]
+        assert {found[0]["schedule"]["timezone"] for found in schedules if found} == {"Asia/Ho_Chi_Minh"}
 
         until(syncing)[0].kill()
         done = until(lambda: runs("ragline-sync", "Completed"))[0]
@@ -72,6 +74,12 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
         skipped = until(lambda: runs("ragline-sync", "Skipped"))  # They fell due during a run.
         assert not any(run["run_count"] for run in skipped)
         assert len(syncing()) <= 1
+        assert (tmp_path / ".ragline/schedule.alive").exists()
+
+        [deleted] = read("deployments", flows={"name": {"any_": ["ragline-promote"]}})
+        httpx.delete(f"{url}/deployments/{deleted['id']}", auth=tuple(password.split(":"))).raise_for_status()
+        until(lambda: len(read("deployments")) == 6)
+        until(syncing)
 
         second = subprocess.run(COMMAND, cwd=tmp_path, env=environment(tmp_path), capture_output=True)
         assert second.returncode == 2 and b"Another `ragline schedule`" in second.stderr
@@ -83,6 +91,7 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
         process.kill()
         process.wait()
         print(log.read_text())
+    assert "Completed. Done: documents.added 1" in log.read_text()
     assert "Traceback" not in log.read_text() and password not in log.read_text()
     status = subprocess.check_output(
         [*COMMAND[:-1], "status", "--json"], cwd=tmp_path, env=environment(tmp_path)
