@@ -11,7 +11,7 @@ from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.formats import SUFFIXES, ZIP, Format, format_of, unpadded
 from ragline.pipeline.parse.limits import check_depth, too_deep
 from ragline.pipeline.parse.text.plain import read_body, read_text
-from ragline.schemas.errors import DocumentError, Skipped
+from ragline.schemas.errors import DocumentError, Skipped, UnsupportedType
 from ragline.schemas.settings import Parser, ParsingSettings
 
 # White space and byte order marks, in UTF-8, 16 or 32. A file of only NULs is damaged, not empty.
@@ -102,7 +102,7 @@ def read(
             if kind in ("DOCX", "PPTX", "XLSX"):
                 data = transitional(data)
         if kind is None:
-            raise Skipped("unsupported type")
+            raise UnsupportedType()
         parsed = _parse(data, kind, suffix, settings, parser, depth)
         if data.startswith(ZIP) and not any(block.text.strip() for block in parsed.blocks):
             from ragline.pipeline.parse.office.package import is_blank

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from ragline.pipeline.sources.rules import is_sidecar, why_left_out
+from ragline.pipeline.sources.rules import LeftOut, is_sidecar, why_left_out
 from ragline.schemas.config import SourceSettings
 
 
@@ -38,7 +38,7 @@ class Listing:
     @property
     def excluded(self) -> list[str]:
         """The files and folders that the source's `include` and `exclude` leave out."""
-        return [path for path, reason in self.skipped.items() if reason == "excluded"]
+        return [path for path, reason in self.skipped.items() if reason is LeftOut.EXCLUDED]
 
     def add(self, settings: SourceSettings, path: str, entry: Entry) -> None:
         """Adds a file as a document, a sidecar or a skipped path, according to the source's rules."""

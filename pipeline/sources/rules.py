@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection
+from enum import StrEnum
 from functools import lru_cache
 from posixpath import splitext
 
@@ -27,6 +28,13 @@ _NEVER = re.compile(
     r"|(credentials|secrets?|client_secret.*|service[-_]account.*)\.(json|ya?ml|toml)|credentials)",
     re.IGNORECASE | re.DOTALL,
 )
+
+
+class LeftOut(StrEnum):
+    """The reasons for leaving a path out that planning acts on. Any other reason is only a message."""
+
+    EXCLUDED = "excluded"
+    HIDDEN = "hidden"
 
 
 def is_sidecar(path: str) -> bool:
@@ -67,13 +75,13 @@ def skip_reason(settings: SourceSettings, path: str, folder: bool = False) -> st
     """Returns why a file or folder is left out, if it is. The folders above it are not checked."""
     never = _NEVER.fullmatch(path.rpartition("/")[2])
     if never and never.lastgroup and not (folder and never.lastgroup == "key_file"):
-        return never.lastgroup.replace("_", " ")
+        return LeftOut.HIDDEN if never["hidden"] else never.lastgroup.replace("_", " ")
     if folder:
         # A pattern with "!" may take files back in from below an excluded folder.
         whole = not any(glob.startswith("!") for glob in settings.exclude)
-        return "excluded" if whole and matcher(settings.exclude)(f"{path}/") else None
+        return LeftOut.EXCLUDED if whole and matcher(settings.exclude)(f"{path}/") else None
     if matcher(settings.exclude)(path) or (settings.include and not matcher(settings.include)(path)):
-        return "excluded"
+        return LeftOut.EXCLUDED
     return None
 
 

@@ -94,7 +94,7 @@ class Site(SourceReader):
             return Listing(unlisted=listing.unlisted | {"": "a sidecar cannot be read"})
         if not (paths or listing.unlisted):
             self._keep_only({digest(str(url)) for url, page in pages.items() if page})
-            if not listing.files and "not found" in listing.skipped.values():
+            if not listing.files and any(page is None for page in pages.values()):
                 listing.missing = True
         return listing
 
