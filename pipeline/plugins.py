@@ -36,7 +36,8 @@ class Plugin(NamedTuple):
     name: str
     version: str
     folder: Path
-    kind: Kind = "step"
+    kind: Kind
+    before_steps: bool = False  # Set for a parser whose text has yet to pass steps, which may redact it.
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}"
@@ -200,6 +201,11 @@ def _import_local(folder: Path, sources: _Sources, name: str) -> ModuleType:
     """
     package = _package(folder, sources)
     if package not in sys.modules:
+        script = os.path.realpath(getattr(sys.modules["__main__"], "__file__", ""))
+        if any(
+            os.path.realpath(file) == script and b"__main__" not in text for file, text in sources.values()
+        ):
+            raise ImportError(f"it would run {script} again. Move the plugin to a module of its own")
         sys.modules[package] = module_from_spec(ModuleSpec(package, None, is_package=True))
         sys.meta_path.insert(0, _LocalImporter(package, sources))
     return importlib.import_module(f"{package}.{name}")

@@ -35,10 +35,10 @@ def call_parser(plugin: Plugin, data: bytes, suffix: str) -> tuple[Parsed, Metad
 
 
 def call_step(plugin: Plugin, document: Document) -> Document:
-    step = load(plugin)
+    step, tags = load(plugin), list(document.metadata)
     with _as_document_error(plugin):
         result = step(document)
-    checked = _checked(plugin, result)
+    checked = _checked(plugin, result, tags)
     if not checked.blocks:
         raise Skipped(f"{plugin} left no text")
     return checked.model_copy(update={"ocr": document.ocr})
@@ -53,7 +53,7 @@ def _as_document_error(plugin: Plugin) -> Iterator[None]:
     """Reports where the plugin raised what.
 
     A failure's reason is stored and shown, and an exception may quote the text that a step was to remove.
-    So a step's message is kept only if it is a literal in the code that raised it.
+    So where there are steps, its message is kept only if it is a literal in the code that raised it.
     """
     try:
         yield
@@ -62,16 +62,17 @@ def _as_document_error(plugin: Plugin) -> Iterator[None]:
     except MemoryError:
         raise
     except BaseException as error:
-        # The first two frames are this function and its caller.
+        # The first two frames are this function and its caller, and the third is the plugin.
         frames = list(traceback.walk_tb(error.__traceback__))
         frame, line = frames[min(2, len(frames) - 1)]
         reason = f"{plugin} raised {type(error).__name__} at {Path(frame.f_code.co_filename).name}:{line}"
-        if str(error) and (plugin.kind == "parser" or str(error) in frames[-1][0].f_code.co_consts):
+        may_quote = plugin.kind == "parser" and not plugin.before_steps
+        if str(error) and (may_quote or str(error) in frames[-1][0].f_code.co_consts):
             reason += f": {one_line(str(error))[:500]}"
         raise DocumentError(stage_of(plugin), reason) from None
 
 
-def _checked(plugin: Plugin, result: object) -> Document:
+def _checked(plugin: Plugin, result: object, given_tags: Iterable[str] = ()) -> Document:
     """Returns a plain, valid Document with clean text. `model_copy` lets a plugin put anything in one."""
     if not isinstance(result, Document):
         raise DocumentError(stage_of(plugin), f"{plugin} returned {type(result).__name__}, not a Document")
@@ -91,7 +92,7 @@ def _checked(plugin: Plugin, result: object) -> Document:
         place = error.errors()[0]["loc"] if isinstance(error, ValidationError) else ()
         field = place[0] if place else "content"
         raise DocumentError(stage_of(plugin), f"{plugin} returned a Document with invalid {field}") from None
-    if "acl" in (key.strip().lower() for key in document.metadata):
+    if any(key.strip().lower() == "acl" for key in document.metadata.keys() - given_tags):
         raise _misplaced_acl(plugin)
     return document
 

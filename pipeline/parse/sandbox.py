@@ -37,7 +37,7 @@ def run_steps(
     outcomes: list[Outcome] = list(documents)
     for step in steps:  # One step a trip, so that a crash can be laid to the step that caused it.
         left = {place: outcome for place, outcome in enumerate(outcomes) if isinstance(outcome, Document)}
-        tasks = [(document, "", step._replace(kind="step")) for document in left.values()]
+        tasks = [(document, "", step) for document in left.values()]
         sizes = [len(document.markdown) for document in left.values()]
         for place, outcome in zip(left, _run_in_groups(tasks, sizes, settings), strict=True):
             outcomes[place] = outcome
@@ -49,9 +49,6 @@ def close() -> None:
     """Ends the sandbox processes, whatever they are doing. A later call to the sandbox starts new ones."""
     for sandbox in _SANDBOXES:
         sandbox.close()
-
-
-close_for_good = close
 
 
 def _run_in_groups(tasks: Sequence[Task], sizes: Sequence[int], settings: ParsingSettings) -> list[Outcome]:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ragline.pipeline.config import explain
 from ragline.schemas.config import SourceSettings
+from ragline.schemas.errors import storable
 from ragline.schemas.urls import source_type, split_login
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -62,7 +63,7 @@ def without_secrets(text: str, settings: SourceSettings) -> str:
         # A short secret is blanked only as a whole word, or little of the text would be left.
         pattern = re.escape(secret) if len(secret) > 5 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         text = re.sub(pattern, "***", text)
-    return " ".join(text.replace("\0", " ").split())[:500].rstrip(".").encode(errors="replace").decode()
+    return " ".join(storable(text).split())[:500].rstrip(".")
 
 
 @contextmanager

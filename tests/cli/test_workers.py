@@ -13,25 +13,46 @@ from ragline.pipeline.parse import sandbox
 from ragline.schemas.settings import ParsingSettings
 from tests.kit import counts, finish, start
 
+BAD_PARSER = """
+import ctypes, os, pathlib
+
+version = 1
+
+def parse(data):
+    if data == b"hang":
+        pathlib.Path(__file__).with_name("worker.pid").write_text(str(os.getpid()))
+        ctypes.CDLL(None).sleep(600)
+    if data == b"crash":
+        ctypes.string_at(0)
+    return bytearray(2**30) if data == b"greed" else data.decode()
+"""
+
+
+def use_bad_parser(home, settings=""):
+    """It does what a file's one word says."""
+    (home.root / "bad.py").write_text(BAD_PARSER)
+    home.configure(f'[[sources.docs.rules]]\nglob = "*"\nparser = "bad:parse"\n{settings}')
+
 
 def test_a_parser_that_hangs_crashes_or_eats_memory_fails_alone(home):
-    home.configure("[parsing]\ntimeout_seconds = 3\nmax_memory_mb = 512")
+    use_bad_parser(home, "[parsing]\ntimeout_seconds = 3\nmax_memory_mb = 512")
     for word in ["crash", "fine", "greed", "hang", "later"]:
         home.write(f"{word}.txt", word)
-    out, _ = finish(start("sync", "--json", cwd=home.root, module="tests.with_bad_parser"), status=1)
-    reasons = {failure["path"]: failure["reason"] for failure in json.loads(out)["failures"]}
-    assert "crashed (Segmentation fault" in reasons.pop("crash.txt")
+    reasons = {failure["path"]: failure["reason"] for failure in home.sync(status=1)["failures"]}
+    assert "bad:parse crashed (Segmentation fault" in reasons.pop("crash.txt")
     assert "parsing.timeout_seconds" in reasons.pop("hang.txt")
     if sys.platform == "linux":
         assert "parsing.max_memory_mb" in reasons.pop("greed.txt")
     assert home.found("fine later") == ["fine.txt", "later.txt"]
+    (home.root / "bad.py").write_text("version = 1\ndef parse(data): return data.decode()")
     assert counts(home.sync(status=1))["added"] == 1  # Only the timeout is tried again.
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_worker_ends_with_its_parent(home, number):
+    use_bad_parser(home)
     home.write("hang.txt", "hang")
-    process, file = start("sync", cwd=home.root, module="tests.with_bad_parser"), home.root / "worker.pid"
+    process, file = start("sync", cwd=home.root, module="tests.with_fake_model"), home.root / "worker.pid"
     while not (file.exists() and file.read_text()):
         assert process.poll() is None
         time.sleep(0.05)

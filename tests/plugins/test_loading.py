@@ -84,6 +84,13 @@ def test_the_folder_shadows_nothing(tmp_path, capsys):
     assert capsys.readouterr() == ("", "hi\n")
 
 
+def test_the_running_script_is_not_run_again(tmp_path, monkeypatch):
+    write(tmp_path, {"app.py": "def f(): pass\nraise SystemExit('ran')"})
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(tmp_path / "app.py"), raising=False)
+    with pytest.raises(RaglineError, match="module of its own"):
+        plugins.find("app:f", tmp_path, "step")
+
+
 def test_an_entry_point(tmp_path, monkeypatch):
     files = {
         "acme-1.dist-info/METADATA": "Name: acme\nVersion: 1",
