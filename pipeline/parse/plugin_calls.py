@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -16,10 +17,13 @@ from ragline.schemas.access import Metadata
 from ragline.schemas.document import Block, Document
 from ragline.schemas.errors import DocumentError, Skipped
 
+# Loading reads the plugin's source to check its version. The sandbox clears this for each group of tasks.
+load_once = cache(load)
+
 
 def call_parser(plugin: Plugin, data: bytes, suffix: str) -> tuple[Parsed, Metadata]:
     """Returns the parser's result, ready to be cleaned and enriched, and the metadata that it gave."""
-    parse = load(plugin)
+    parse = load_once(plugin)
     with _as_document_error(plugin):
         result = parse(data)
     stated: Metadata = {}
@@ -35,7 +39,7 @@ def call_parser(plugin: Plugin, data: bytes, suffix: str) -> tuple[Parsed, Metad
 
 
 def call_step(plugin: Plugin, document: Document) -> Document:
-    step, tags = load(plugin), list(document.metadata)
+    step, tags = load_once(plugin), list(document.metadata)
     with _as_document_error(plugin):
         result = step(document)
     checked = _checked(plugin, result, tags)

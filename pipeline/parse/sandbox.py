@@ -35,7 +35,7 @@ def run_steps(
 ) -> list[Outcome]:
     """Passes each document through the steps in order, until one of them fails or skips it."""
     outcomes: list[Outcome] = list(documents)
-    for step in steps:  # One step a trip, so that a crash can be laid to the step that caused it.
+    for step in steps:  # Each step is sent separately, so that a crash is blamed on the right one.
         left = {place: outcome for place, outcome in enumerate(outcomes) if isinstance(outcome, Document)}
         tasks = [(document, "", step) for document in left.values()]
         sizes = [len(document.markdown) for document in left.values()]

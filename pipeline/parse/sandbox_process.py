@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ragline.pipeline import parse
 from ragline.pipeline.parse import clock
-from ragline.pipeline.parse.plugin_calls import call_step, stage_of
+from ragline.pipeline.parse.plugin_calls import call_step, load_once, stage_of
 from ragline.pipeline.plugins import Plugin
 from ragline.pipeline.system.children import follow_parent
 from ragline.schemas.document import Document
@@ -62,6 +62,7 @@ def _run_all(
     with suppress(ValueError):  # Above the hard limit, or on macOS, which has no such limit.
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (settings.max_memory_mb * 2**20, hard))
+    load_once.cache_clear()
     before = _peak_mb()
     outcomes = [_run(task, settings) for task in tasks]
     # Linux starts a child's peak at its parent's, so an unchanged peak may not be this process's own.
