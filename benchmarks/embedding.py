@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import table
-from ragline.pipeline.embed import embedder, torch
+from ragline.pipeline.embed import embedder, reference, torch
 from ragline.pipeline.embed.onnx import cached, runtime
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.schemas.settings import EmbeddingSettings
@@ -61,7 +61,10 @@ def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
     version = embedder.resolve(EmbeddingSettings(model=model))
     if not (fast := cached.load(version)):
         raise SystemExit(f"{model} does not run on ONNX Runtime here. Hide any GPU: CUDA_VISIBLE_DEVICES=-1")
-    original, tokenizer = torch.ReferenceEmbedder(version), load_tokenizer(version.model, version.revision)
+    original, tokenizer = (
+        reference.ReferenceEmbedder(version),
+        load_tokenizer(version.model, version.revision),
+    )
     torch.start_torch().set_num_threads(1)
     # A query is embedded on the calling thread, and is cut to the model's window.
     encoded = tokenizer.encode([version.query_prompt + text for text in texts])

@@ -1,1 +1,1 @@
-"""Dense runtimes and the BM25 analyser."""
+"""Turns text into vectors: dense ones through embedder.py, and sparse ones through bm25.py."""

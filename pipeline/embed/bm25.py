@@ -17,11 +17,12 @@ import Stemmer
 VERSION: int = 2
 K1 = 0.9
 B = 0.4
-PAIR_WEIGHT = 0.5  # In a query, whose syllables count by themselves too.
-# Terms in a child of at most 300 tokens: about 130 in English and 450 in Vietnamese.
+PAIR_WEIGHT = 0.5  # The weight of a pair of syllables in a query. Each syllable also counts alone.
+# The number of terms in a child chunk of at most 300 tokens: about 130 in English and 450 in Vietnamese.
 AVERAGE_LENGTH: float = 200.0
 
-# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, which joins particles to its words.
+# Scripts with no spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han. Hangul is here too,
+# because Korean joins particles to its words.
 _UNSPACED = (
     "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff"
     "\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
@@ -29,7 +30,7 @@ _UNSPACED = (
 # `\w` leaves out combining marks, and Hebrew, Arabic and Indic words are full of them.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _TONES = "\u0300\u0301\u0303\u0309\u0323"
-_SYLLABLE = re.compile(
+_SYLLABLE = re.compile(  # A Vietnamese syllable, without its accents.
     r"(?:ngh?|[cgknpt]h|tr|qu|gi|[bcdghklmnprstvx])?"
     r"(?:uye|uya|uo|ie|ye|oa|oe|ua|ue|uy|ia|oo|[aeiouy])(?:ch|ng|nh|[cmnptiouy])?"
 )
@@ -57,7 +58,7 @@ _local = threading.local()
 
 class _Word(NamedTuple):
     terms: tuple[str, ...] = ()
-    # Where it could be a Vietnamese syllable: its spelling without accents, and with them.
+    # If the word could be a Vietnamese syllable, these are its spellings without accents and with them.
     plain: str = ""
     accented: str = ""
     identifier: str = ""
@@ -88,14 +89,14 @@ def document_vector(text: str, average_length: float) -> dict[int, float]:
 
 
 def query_vector(text: str) -> dict[int, float]:
-    """A word that a question repeats counts once."""
+    """The weights of a query's terms. A word that the query repeats counts once."""
     return {zlib.crc32(term.encode()): PAIR_WEIGHT if " " in term else 1.0 for term in terms(text)}
 
 
 def identifier_vector(text: str) -> dict[int, float]:
     """The identifiers that a query is about, such as E1027, ABX-4421 or validate_jwt_expiry.
 
-    A name such as TypeScript or SHP-2 counts only in a short query. In a sentence it is one word of many.
+    A name such as TypeScript or SHP-2 counts only in a short query, because a sentence is about more.
     """
     tokens = text.split()
     meant = tokens if len(tokens) <= _SHORT_QUERY else filter(_SERIAL_OR_SYMBOL.search, tokens)
@@ -104,12 +105,12 @@ def identifier_vector(text: str) -> dict[int, float]:
 
 
 def fingerprint(text: str) -> dict[int, float]:
-    """A term for the whole text, which no query has. It finds a chunk's copies through the same index."""
+    """One term that stands for the whole text, by which the index finds a chunk's copies. No query has it."""
     return {zlib.crc32(f"\0{text}".encode()): 1.0}
 
 
 def _counts(found: list[str]) -> Counter[int]:
-    """Terms whose hashes collide are counted as one."""
+    """Counts the terms by their hashes. Terms whose hashes collide are counted as one."""
     return Counter(map(zlib.crc32, map(str.encode, found)))
 
 
@@ -120,7 +121,7 @@ def _pieces() -> re.Pattern[str]:
 
 
 def _words(token: str) -> tuple[_Word, ...]:
-    """What lies between two spaces. Punctuation gives an empty word, so no pair of syllables spans it."""
+    """Splits a token into words. Punctuation gives an empty word, so that no pair of syllables spans it."""
     if token.isascii():
         if token.isalpha() and token[1:].islower():
             return (_simple(token),)
@@ -161,7 +162,10 @@ def _folded(word: str) -> _Word:
 
 
 def _compound(word: str) -> _Word:
-    """Its parts, the whole if it is a code or a number, and the codes within, as in `orders/ABX-4421`."""
+    """Analyses a word such as `orders/ABX-4421`.
+
+    Its terms are its parts, any codes within it, and the whole word if that is a code or a number.
+    """
     names = _JOINER.split(word)
     parts = [part for name in names for part in _BORDER.split(name) if part]
     found = [term for part in parts for term in _simple(part).terms]

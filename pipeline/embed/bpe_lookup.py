@@ -1,4 +1,4 @@
-"""Byte-level BPE answered from a file, for runs that tokenise little.
+"""A byte-level BPE tokenizer that looks its vocabulary up in SQLite, for runs that tokenise little.
 
 Parsing a large vocabulary takes a second, which would be most of a search or of a sync of one edit.
 """
@@ -16,13 +16,13 @@ import tokenizers
 
 from ragline.pipeline.embed import cache
 
-_NEVER = sys.maxsize
+_NEVER = sys.maxsize  # The rank of a pair that does not merge, and the id of an unknown token.
 _LONGEST_WORD = 2000  # Merging here is quadratic.
 _UNSUPPORTED = ("dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix")
 
 
 def save(full: tokenizers.Tokenizer, path: Path, special: tuple[list[int], list[int]]) -> None:
-    """Write the file, if this is a kind of tokenizer that `Lookup` reproduces."""
+    """Writes the SQLite file, if this is a kind of tokenizer that `Lookup` reproduces."""
     if not isinstance(full.model, tokenizers.models.BPE):
         return
     spec = json.loads(full.to_str())
@@ -42,7 +42,7 @@ def save(full: tokenizers.Tokenizer, path: Path, special: tuple[list[int], list[
 
 
 class Lookup:
-    """For one thread at a time. A missing or damaged file raises sqlite3.Error."""
+    """Tokenises from the file, for one thread at a time. A missing or damaged file raises sqlite3.Error."""
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False)
@@ -60,7 +60,7 @@ class Lookup:
         self._word = functools.cache(self._merge)
 
     def encode(self, text: str) -> list[int] | None:
-        """None for a text that only the full tokenizer gets right."""
+        """The text's token ids, or None for a text that only the full tokenizer gets right."""
         normal = self._normalise(text)
         if self._added.search(text) or self._added.search(normal):
             return None

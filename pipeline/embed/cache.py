@@ -1,8 +1,10 @@
-"""The per-user cache. All of it can be made again."""
+"""Caches of models: the user's cache folder, which is safe to delete, and what this process has loaded."""
 
+import functools
 import os
+import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +22,7 @@ def root() -> Path:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """A draft that becomes `path` in one step, if the block finishes."""
+    """Yields a temporary path, which atomically replaces `path` if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{uuid.uuid4().hex}.draft")
     try:
@@ -31,7 +33,7 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def remember(key: str, compute: Callable[[], str], parse: Callable[[str], T]) -> T:
-    """A small fact that is slow to find. A damaged or unwritable cache only costs that time."""
+    """Caches a short text that is slow to compute. A damaged or unwritable cache is no error."""
     path = root() / "facts" / key
     with suppress(OSError, ValueError):
         return parse(path.read_text("utf-8"))
@@ -39,3 +41,15 @@ def remember(key: str, compute: Callable[[], str], parse: Callable[[str], T]) ->
     with suppress(OSError), writing(path) as draft:
         draft.write_text(text, "utf-8")
     return parse(text)
+
+
+def load_once(load: Callable[..., T]) -> Callable[..., T]:
+    """Like `functools.cache`, but threads that ask for the same thing wait for one load. Others go on."""
+    cached = functools.cache(load)
+    locks: dict[Hashable, threading.Lock] = {}
+
+    def get(*key: Hashable) -> T:
+        with locks.setdefault(key, threading.Lock()):
+            return cached(*key)
+
+    return get

@@ -1,10 +1,10 @@
-"""Texts that calibrate a quantised model, and others that check it."""
+"""The texts that calibrate a quantised model, and those that compare a fast runtime with the reference."""
 
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.pipeline.embed.vectors import Vectors
 from ragline.schemas.recipe import EmbeddingVersion
 
-CANARY = "Nghỉ phép: 12 days"
+CANARY = "Nghỉ phép: 12 days"  # Embedded whenever a cached model is opened, to detect damaged weights.
 
 CALIBRATION = [
     "# Returns\n\nA customer may send an item back within thirty days of delivery. The warehouse inspects "
@@ -50,7 +50,6 @@ CHECK = [*_PASSAGES, "\n\n".join(_PASSAGES[:5]), "\n\n".join(_PASSAGES[::-1])]
 
 QUERIES = ["what do I do if my laptop is stolen?", "tien dat coc thue nha", "KX-1462"]
 
-
 # Stricter than the promise for unseen texts, which is 0.995 and 0.99.
 MEAN_COSINE = 0.997
 LEAST_COSINE = 0.994
@@ -61,7 +60,7 @@ def passes(cosines: Vectors) -> bool:
 
 
 def documents(version: EmbeddingVersion, texts: list[str] = CHECK) -> list[str]:
-    """The texts, cut to the model's window."""
+    """The texts, shortened to fit the model's window."""
     tokenizer = load_tokenizer(version.model, version.revision)
     fitted = []
     for text in texts:

@@ -1,68 +1,49 @@
-"""Dense vectors. Importing this loads no numerical library."""
+"""Resolves an embedding model and loads its embedder. Importing this loads no numerical library."""
 
-import functools
-import logging
-import threading
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
-from ragline.pipeline.embed import model_files
+from ragline.pipeline.embed import cache, model_files
 from ragline.pipeline.embed.tokenizer import count_with
-from ragline.pipeline.embed.version import resolve
-from ragline.schemas.errors import TransientError
+from ragline.pipeline.embed.version import resolve_local
+from ragline.pipeline.system.retries import Backoff, QuotaError
 from ragline.schemas.recipe import EmbeddingVersion
 from ragline.schemas.settings import EmbeddingSettings
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_WAITS = (5, 20, 45)  # Together they outlast a quota that is counted per minute.
-
-
-class QuotaError(TransientError):
-    """The embedding service answered 429 to the last attempt."""
-
-
-def wait_for_quota(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    for wait in _WAITS:
-        try:
-            return call(*args, **kwargs)
-        except QuotaError:
-            logging.getLogger("ragline").warning(
-                "The embedding quota is used up. Trying again in %d s.", wait
-            )
-            time.sleep(wait)
-    return call(*args, **kwargs)
-
 
 if TYPE_CHECKING:
     from ragline.pipeline.embed.vectors import Vectors
 
-__all__ = ["Embedder", "count_tokens", "load", "requests", "resolve"]
+P = ParamSpec("P")
+T = TypeVar("T")
 
-_loading = threading.Lock()
+_QUOTA_PAUSES = (5, 20, 45)  # Together they outlast a quota that is counted per minute.
 
 
 class Embedder(Protocol):
-    """Gives finite unit vectors, with the version's prompts applied. Threads may share one."""
+    """Turns texts into finite unit vectors, with the version's prompts applied. Threads may share one."""
 
     runtime: str
 
     def embed_documents(self, texts: Sequence[str]) -> "Vectors":
-        """One row a text. Raises DocumentError if it refuses any of them, as it does one that is too long."""
-        ...
+        """Returns a row for each text. Raises DocumentError if any text is too long or is refused."""
 
     def embed_query(self, text: str) -> "Vectors":
-        """An over-long query is cut."""
-        ...
+        """Returns one vector. A query that is too long is shortened."""
+
+
+def resolve(settings: EmbeddingSettings, known: Sequence[EmbeddingVersion] = ()) -> EmbeddingVersion:
+    """Pins the model that `settings` names. A service's model may turn out to be one of `known`."""
+    if settings.url:
+        from ragline.pipeline.embed import service
+
+        return service.resolve(settings, settings.url, known)
+    return resolve_local(settings)
 
 
 def count_tokens(version: EmbeddingVersion, texts: Sequence[str]) -> list[int]:
     """Each text's length in the model's tokens, without special tokens or prompt."""
-    if version.service:
-        return count_with(version.service.tokenizer, texts)
-    return count_with((version.model, version.revision), texts)
+    source = version.service.tokenizer if version.service else (version.model, version.revision)
+    return count_with(source, texts)
 
 
 def load(version: EmbeddingVersion, settings: EmbeddingSettings) -> Embedder:
@@ -71,8 +52,7 @@ def load(version: EmbeddingVersion, settings: EmbeddingSettings) -> Embedder:
         from ragline.pipeline.embed.service import ServiceEmbedder
 
         return ServiceEmbedder(version, version.service, settings)
-    with _loading:
-        return _load(version, settings.runtime)
+    return _load_local(version, settings.runtime)
 
 
 def requests(version: EmbeddingVersion, settings: EmbeddingSettings, texts: Sequence[str]) -> list[list[str]]:
@@ -80,19 +60,31 @@ def requests(version: EmbeddingVersion, settings: EmbeddingSettings, texts: Sequ
     if version.service:
         from ragline.pipeline.embed.service import ServiceEmbedder
 
-        return ServiceEmbedder(version, version.service, settings).requests(texts)
+        embedder = ServiceEmbedder(version, version.service, settings)
+        return list(embedder.batches(texts, count_tokens(version, texts)))
     return [list(texts)]
 
 
-@functools.cache
-def _load(version: EmbeddingVersion, runtime: str) -> Embedder:
-    from ragline.pipeline.embed import torch
+def wait_for_quota(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Repeats a call that embeds a query while the service's quota is used up. For unattended work."""
+    backoff = Backoff(_QUOTA_PAUSES)
+    while True:
+        try:
+            return call(*args, **kwargs)
+        except QuotaError:
+            if not backoff.wait(warning="The embedding quota is used up."):
+                raise
+
+
+@cache.load_once
+def _load_local(version: EmbeddingVersion, runtime: str) -> Embedder:
     from ragline.pipeline.embed.onnx import cached
+    from ragline.pipeline.embed.reference import ReferenceEmbedder
 
     model_files.check_unchanged(version.model, version.revision)
     if runtime == "auto" and (tuned := cached.load(version)):
         return tuned
-    original = torch.ReferenceEmbedder(version)
+    original = ReferenceEmbedder(version)
     if runtime != "auto" or original.model.device.type == "cpu":
         return original
     from ragline.pipeline.embed import gpu

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from ragline.pipeline.embed import check, vectors
+from ragline.pipeline.embed.reference import ReferenceEmbedder
 from ragline.pipeline.embed.tokenizer import load_tokenizer
-from ragline.pipeline.embed.torch import ReferenceEmbedder
 from ragline.pipeline.embed.vectors import Vectors
 from ragline.schemas.recipe import EmbeddingVersion
 
@@ -20,7 +20,7 @@ _STEP = 64
 
 
 def checked(version: EmbeddingVersion, original: ReferenceEmbedder) -> "HalfEmbedder | None":
-    """None for a model that half precision, or our batches, would change."""
+    """The half-precision embedder, or None if its vectors differ too much from the original's."""
     documents = check.documents(version)
     try:
         candidate = HalfEmbedder(version, original)
@@ -31,7 +31,7 @@ def checked(version: EmbeddingVersion, original: ReferenceEmbedder) -> "HalfEmbe
 
 
 class HalfEmbedder:
-    """A batch's shape follows from a text's length alone, so its vector does not depend on the others."""
+    """A text's length alone decides its batch's shape, so its vector does not depend on the other texts."""
 
     runtime = "torch-fp16"
 
@@ -47,7 +47,7 @@ class HalfEmbedder:
         encoded = [before + ids + after for ids in vectors.document_ids(self._version, texts)]
         by_width = defaultdict(list)
         for at, ids in enumerate(encoded):
-            # At least one pad, since a batch with none may take another kernel.
+            # Every text gets at least one pad token, since a batch with none may run on another kernel.
             by_width[min((len(ids) // _STEP + 1) * _STEP, self._longest)].append(at)
         rows = np.empty((len(texts), self._version.dimension), np.float32)
         with self._lock, torch.inference_mode():
@@ -67,11 +67,12 @@ class HalfEmbedder:
         return self._original.embed_query(text)
 
     def _start(self, encoded: Sequence[list[int]], height: int, width: int) -> Any:
+        """Queues one padded batch on the device. Reading the returned tensor waits for the result."""
         ids = np.full((height, width), self._model.tokenizer.pad_token_id or 0, np.int64)
         mask = np.zeros_like(ids)
         mask[:, 0] = 1  # The spare rows too must have something to attend to.
         for row, text in enumerate(encoded):
             ids[row, : len(text)], mask[row, : len(text)] = text, 1
-        features = {"input_ids": ids, "attention_mask": mask}
-        on_device = {name: torch.from_numpy(it).to(self._model.device) for name, it in features.items()}
-        return self._model(on_device)["sentence_embedding"]
+        arrays = {"input_ids": ids, "attention_mask": mask}
+        features = {name: torch.from_numpy(array).to(self._model.device) for name, array in arrays.items()}
+        return self._model(features)["sentence_embedding"]

@@ -10,18 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ragline.pipeline.embed import cache
+from ragline.pipeline.system import children
 from ragline.schemas.base import digest
 from ragline.schemas.errors import RaglineError
 
-# The libraries read these when they are imported.
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-
 _DESCRIPTION = ["*.json", "*vocab.txt", "*merges.txt", "*.model", "*.jinja"]
 _TOKENIZER = ["tokenizer.json", "*vocab.txt", "*merges.txt", "*.model"]
-_OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
+_NOT_NEEDED = ["onnx/*", "openvino/*", "coreml/*"]  # Exports for other runtimes.
 
 
 def is_folder(model: str) -> bool:
@@ -29,14 +24,17 @@ def is_folder(model: str) -> bool:
 
 
 def pin(model: str, revision: str | None) -> str:
-    """A hub model's commit, or a hash of a folder's content."""
+    """The exact revision of a model: its commit on the hub, or a hash of its folder's content."""
     if is_folder(model):
         return _hash_folder(Path(model))
     revision = revision or "main"
     if re.fullmatch("[0-9a-f]{40}", revision):
         return revision
+    from huggingface_hub.constants import HF_HUB_CACHE
+
     with suppress(OSError):
-        if commit := (_repository(model) / "refs" / revision).read_text().strip():
+        repository = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
+        if commit := (repository / "refs" / revision).read_text().strip():
             return commit
     return _fetch(model, revision, _DESCRIPTION).name
 
@@ -50,12 +48,12 @@ def check_unchanged(model: str, revision: str) -> None:
 
 
 def description(model: str, revision: str) -> Path:
-    """The model's folder, with at least its settings and tokenizer."""
+    """The model's folder, after downloading its settings and tokenizer if they are missing."""
     return Path(model) if is_folder(model) else _fetch(model, revision, _DESCRIPTION)
 
 
 def weights(model: str, revision: str) -> Path:
-    """The model's folder, with all that sentence-transformers reads."""
+    """The model's folder, after downloading all that sentence-transformers reads."""
     folder = description(model, revision)
     if is_folder(model):
         return folder
@@ -66,14 +64,18 @@ def weights(model: str, revision: str) -> Path:
     return folder
 
 
+def tokenizer_file(model: str, revision: str) -> Path:
+    return Path(modules(description(model, revision))[0]["folder"], "tokenizer.json")
+
+
 def modules(folder: Path) -> list[dict[str, Any]]:
-    """The model's steps, in order. A plain transformers model has one."""
+    """The model's sentence-transformers modules, in order. A plain transformers model has one."""
     listed = read_json(folder / "modules.json") or [{"path": "", "type": "Transformer"}]
     return [{**m, "kind": m["type"].rpartition(".")[2], "folder": folder / m["path"]} for m in listed]
 
 
 def read_json(path: Path) -> Any:
-    """A missing file reads as empty."""
+    """Reads one of a model's JSON files. A missing file gives an empty dict."""
     try:
         return json.loads(path.read_bytes()) if path.exists() else {}
     except (OSError, ValueError) as error:
@@ -91,37 +93,29 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _repository(model: str) -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_HUB_CACHE) / f"models--{model.replace('/', '--')}"
-
-
 def _fetch(model: str, revision: str, patterns: list[str]) -> Path:
-    from huggingface_hub import get_cached_repo_tree, hf_hub_download, snapshot_download
+    """The snapshot's folder in the hub's cache, after downloading any matching file that it lacks."""
+    import huggingface_hub as hub
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-    wanted: dict[str, Any] = {
-        "revision": revision,
-        "allow_patterns": patterns,
-        "ignore_patterns": _OTHER_RUNTIMES,
-    }
+    files: dict[str, Any] = {"revision": revision, "allow_patterns": patterns, "ignore_patterns": _NOT_NEEDED}
     cached = None
     with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
-        cached = Path(snapshot_download(model, local_files_only=True, **wanted))
-        # Without the hub's list of files, a snapshot passes for whole even if it holds only one of them.
-        get_cached_repo_tree(model, revision=revision)
+        cached = Path(hub.snapshot_download(model, local_files_only=True, **files))
+        # Without the hub's list of files, a snapshot looks complete even if it holds only one of them.
+        hub.get_cached_repo_tree(model, revision=revision)
         return cached
-    part = "tokenizer" if patterns == _DESCRIPTION else "weights"
-    logging.getLogger("ragline").info("Downloading the %s of %s (once).", part, model)
     try:
-        # In this thread, because Ctrl-C would wait for snapshot_download's workers.
-        for file in snapshot_download(model, dry_run=True, **wanted):
-            hf_hub_download(model, file.filename, revision=file.commit_hash)
-        return Path(snapshot_download(model, **wanted))
-    except Exception as error:  # The hub's client lets the errors of its transports through.
+        if hub.is_offline_mode():
+            raise OSError("HF_HUB_OFFLINE is set")
+        part = "tokenizer" if patterns == _DESCRIPTION else "weights"
+        logging.getLogger("ragline").info("Downloading the %s of %s (once).", part, model)
+        # Only process-wide settings turn the hub's telemetry and output off, so a child process downloads.
+        files |= {"cache_dir": hub.constants.HF_HUB_CACHE, "endpoint": hub.constants.ENDPOINT}
+        return Path(children.call("huggingface_hub:snapshot_download", model, **files))
+    except OSError as error:
         if cached and any(any(cached.rglob(name)) for name in _TOKENIZER):
-            return cached  # A cache that was copied to a machine with no network may have no list.
+            return cached  # A cache that was copied to a machine with no network may have no list of files.
         raise RaglineError(
             f"The model {model} could not be downloaded: {first_line(error)}\n"
             "Check its name, the network and the free disk space, or name a folder that holds it."

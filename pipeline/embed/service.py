@@ -11,15 +11,17 @@ import numpy as np
 
 from ragline.pipeline.embed import model_files, service_client
 from ragline.pipeline.embed.tokenizer import count_with, load_tokenizer, prompt_overhead
-from ragline.pipeline.embed.vectors import LONGEST_QUERY, Vectors, encodable
+from ragline.pipeline.embed.vectors import LONGEST_QUERY, Vectors, shorten
 from ragline.pipeline.embed.version import read_prompts, read_window
 from ragline.schemas.base import digest
 from ragline.schemas.errors import DocumentError, RaglineError
 from ragline.schemas.recipe import AS_FLOATS, EmbeddingVersion, Parameters, Service
 from ragline.schemas.settings import EmbeddingSettings
 
-# Every ledger holds vectors of exactly these texts, so they can never change.
+# These texts go in every request, and their vectors show whether the served model has changed.
+# Ledgers store those vectors, so the texts must never be edited.
 PROBES = ("Renew the certificate after error E1027.", "Nhân viên được nghỉ phép 15 ngày.")
+_WINDOW = 512  # Tokens, for a model whose window is unknown.
 
 
 def pack(vectors: Vectors) -> str:
@@ -47,24 +49,19 @@ class ServiceEmbedder:
             )
         parts = [
             self._embed_or_refuse([version.document_prompt + text for text in some])
-            for some in self._batches(texts, counts)
+            for some in self.batches(texts, counts)
         ]
         return np.concatenate(parts) if parts else np.empty((0, version.dimension), np.float32)
 
     def embed_query(self, text: str) -> Vectors:
-        text, limit = encodable(text), min(self.version.max_tokens, LONGEST_QUERY)
-        while (count := self._count([text])[0]) > limit:
-            text = text[: len(text) * limit // count]
+        text = shorten(text, min(self.version.max_tokens, LONGEST_QUERY), self._count)
         return np.asarray(self._embed([self.version.query_prompt + text or " "], "query")[0])
-
-    def requests(self, texts: Sequence[str]) -> list[list[str]]:
-        """Splits the texts into the groups that `embed_documents` sends in one request each."""
-        return list(self._batches(texts, self._count(texts)))
 
     def _count(self, texts: Sequence[str]) -> list[int]:
         return count_with(self.service.tokenizer, texts)
 
-    def _batches(self, texts: Sequence[str], counts: Sequence[int]) -> Iterator[list[str]]:
+    def batches(self, texts: Sequence[str], counts: Sequence[int]) -> Iterator[list[str]]:
+        """Splits texts, whose token counts are given, into groups that fit a request beside the probes."""
         prompt, *probes = self._count([self.version.document_prompt, *PROBES])
         most, room = self.settings.batch_size - len(PROBES), self.settings.batch_tokens - sum(probes)
         some: list[str] = []
@@ -79,7 +76,7 @@ class ServiceEmbedder:
             yield some
 
     def _embed_or_refuse(self, texts: Sequence[str]) -> Vectors:
-        """Raises DocumentError if the service rejects these texts while it accepts a harmless one.
+        """Embeds the texts. Raises DocumentError if the service rejects them but accepts a harmless probe.
 
         A lone text gets a second try, because its document will fail. The caller splits a larger group.
         """
@@ -95,7 +92,7 @@ class ServiceEmbedder:
     def _embed(
         self, texts: Sequence[str], kind: Literal["documents", "query", "probes"], last_try: bool = False
     ) -> Vectors:
-        """The probes go in every request, so they are answered by the same model as the texts."""
+        """Sends one request, with the probes added. Raises if their vectors show that the model changed."""
         model, url = self.version.model, self.service.url
         body = {"model": model, **dict(self.service.parameters)}
         vectors = service_client.request(url, body, [*texts, *PROBES], self.settings, kind, last_try)
@@ -111,18 +108,15 @@ class ServiceEmbedder:
         return vectors[: len(texts)]
 
 
-_WINDOW = 512
-
-
 def resolve(settings: EmbeddingSettings, url: str, known: Sequence[EmbeddingVersion]) -> EmbeddingVersion:
-    """A model whose probes agree with a known version's keeps that revision, also at another URL."""
+    """Pins a served model. If its probes match a known version's, it keeps that revision, at any URL."""
     parameters, vectors = _probe(settings, url)
     probes = pack(vectors)
     alike = [
-        (cosine, it.revision, it.service.probes)
-        for it in known
-        if it.service and it.model == settings.model
-        if (cosine := agreement(it.service.probes, vectors)) >= settings.probe_cosine
+        (cosine, version.revision, version.service.probes)
+        for version in known
+        if version.service and version.model == settings.model
+        if (cosine := agreement(version.service.probes, vectors)) >= settings.probe_cosine
     ]
     _, revision, probes = max(alike, default=(1.0, digest(probes), probes))
     tokenizer = _pin(settings.tokenizer, None) if settings.tokenizer else _own_tokenizer(settings)
@@ -131,7 +125,7 @@ def resolve(settings: EmbeddingSettings, url: str, known: Sequence[EmbeddingVers
     window = settings.max_tokens or (read_window(folder) if folder else None) or _WINDOW
     if tokenizer:
         room = window - prompt_overhead(load_tokenizer(*tokenizer), *prompts)
-    else:  # The estimate may be low, and some services cut a long text without a word.
+    else:  # The estimate may be low, and some services truncate a long text silently.
         room = window // 2 - max(count_with(None, prompts))
     if room < 16:
         raise RaglineError(f"The prompts fill the window of {window} tokens. Check embedding.max_tokens.")
@@ -173,7 +167,7 @@ def _probe(settings: EmbeddingSettings, url: str) -> tuple[Parameters, Vectors]:
 
 
 def _own_tokenizer(settings: EmbeddingSettings) -> tuple[str, str] | None:
-    """Only a name that could be the hub's is looked up there."""
+    """The served model's own tokenizer, if it is found. Only a name like `org/name` is sent to the hub."""
     if not (model_files.is_folder(settings.model) or re.fullmatch(r"[\w.-]+/[\w.-]+", settings.model)):
         return None
     try:
@@ -188,8 +182,6 @@ def _own_tokenizer(settings: EmbeddingSettings) -> tuple[str, str] | None:
 
 def _pin(model: str, revision: str | None) -> tuple[str, str]:
     revision = model_files.pin(model, revision)
-    if not (
-        model_files.modules(model_files.description(model, revision))[0]["folder"] / "tokenizer.json"
-    ).exists():
+    if not model_files.tokenizer_file(model, revision).exists():
         raise RaglineError(f"{model} has no tokenizer.json. Check embedding.tokenizer.")
     return model, revision

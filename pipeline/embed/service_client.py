@@ -1,19 +1,16 @@
 """One request to an OpenAI-compatible embedding service."""
 
 import functools
-import logging
 import random
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Literal
 
 import httpx
 import numpy as np
 
-from ragline.pipeline.embed.embedder import QuotaError
 from ragline.pipeline.embed.vectors import Vectors
+from ragline.pipeline.system.retries import Backoff, QuotaError, retry_after
 from ragline.schemas.errors import RaglineError, TransientError
 from ragline.schemas.settings import EmbeddingSettings
 
@@ -25,8 +22,6 @@ _LONGEST_QUERY_WAIT = 3.0
 _BAD_REQUEST = (400, 413, 422)
 _BUSY = (408, 503, 504)
 
-_last_success: dict[str, float] = {}  # When each URL last embedded documents for this process.
-
 
 class Rejected(RaglineError):
     """The service failed in a way that the request's content may have caused."""
@@ -34,7 +29,7 @@ class Rejected(RaglineError):
     def __init__(self, message: str, cause: str = "", retryable: bool = False) -> None:
         super().__init__(message)
         self.cause = cause
-        self.retryable = retryable  # It may only have been too busy, which a small probe would not show.
+        self.retryable = retryable  # The service may only be overloaded, which a small probe would not show.
 
 
 def request(
@@ -47,20 +42,20 @@ def request(
 ) -> Vectors:
     """Returns unit vectors, in the order of the texts. `body` holds the request's other fields.
 
-    A query gives up early, because someone is waiting. Documents raise Rejected after any failure that a
-    text may have caused, and the caller's probe then waits out an outage. So they are sent only once more,
-    except on a text's `last_try`. A 500, which is how Ollama refuses a text, never gets more than that.
+    A query gets few retries, because someone is waiting. If a text may have caused the failure, documents
+    get one retry and then raise Rejected: the caller sends a probe, which waits out any outage. On a text's
+    `last_try` they get all retries, except after a 500, which is how Ollama refuses a text.
     """
     secret = (settings.api_key if url == settings.url else None) or settings.other_keys.get(url)
     key = secret.get_secret_value() if secret else ""
     retries, longest = settings.retries, _LONGEST_RETRY_AFTER
     if kind == "query":
         retries, longest = min(retries, _QUERY_RETRIES), _LONGEST_QUERY_WAIT
-    attempt, since = 0, time.time()
+    backoff, since = Backoff([0] * retries, longest), time.time()
     while True:
         status, asked, sent, slow = None, 0.0, True, False
         try:
-            reply = _post(url, {**body, "input": list(texts)}, key, settings.timeout_seconds)
+            reply = _connect(url).embed({**body, "input": list(texts)}, key, settings.timeout_seconds)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise RaglineError(f"{url!r} is not a URL: {error}. Check embedding.url.") from None
         except httpx.RequestError as error:
@@ -70,7 +65,7 @@ def request(
         else:
             if reply.is_success:
                 if kind == "documents":
-                    _last_success[url] = time.time()
+                    _connect(url).last_success = time.time()
                 return _vectors(url, reply, len(texts))
             status, cause = reply.status_code, _cause(reply, key)
             if status not in (408, 429) and not reply.is_server_error:
@@ -78,43 +73,44 @@ def request(
                 if status in _BAD_REQUEST or kind == "documents":
                     raise Rejected(message, cause)
                 raise RaglineError(message)
-            if asked := _retry_after(reply):
+            if asked := retry_after(reply.headers):
                 cause = f"{cause}, and asks for a pause of {asked:.0f} s"
         suspect = kind == "documents" and sent and status != 429 and not asked
-        if suspect and attempt >= (retries if last_try and status != 500 else min(retries, 1)):
+        if suspect and backoff.retries >= (retries if last_try and status != 500 else min(retries, 1)):
             raise Rejected(f"The embedding service {url} {cause}.", cause, slow or status in _BUSY)
-        if status == 429 and kind != "query" and _last_success.get(url, 0) > since:
-            attempt, since = 0, time.time()  # The quota is being refilled, and another thread has used it.
-        wait = max(_backoff(attempt, status), asked)
-        attempt += 1
-        if attempt > retries or wait > longest:
+        if status == 429 and kind != "query" and _connect(url).last_success > since:
+            # Another thread got through, so the quota is being refilled. The count starts again.
+            backoff, since = Backoff([0] * retries, longest), time.time()
+        if not backoff.wait(max(_pause(backoff.retries, status), asked), f"{url} {cause}."):
             raise (QuotaError if status == 429 else TransientError)(
-                f"The embedding service {url} {cause}. Attempts: {attempt}.\n"
+                f"The embedding service {url} {cause}. Attempts: {backoff.retries + 1}.\n"
                 "What was embedded so far is kept. Run the command again when the service is back."
             )
-        logging.getLogger("ragline").warning("%s %s. Trying again in %.1f s.", url, cause, wait)
-        time.sleep(wait)
 
 
-def _backoff(attempt: int, status: int | None) -> float:
-    """Waits grow faster after a 429, so that the default five outlast a quota that is counted per minute."""
+def _pause(retries: int, status: int | None) -> float:
+    """The next pause. Pauses grow faster after a 429, so that the default five outlast a quota per minute."""
     growth = 4.0 if status == 429 else 2.0
-    return min(_LONGEST_WAIT, _FIRST_WAIT * growth**attempt) * random.uniform(0.7, 1)
+    return min(_LONGEST_WAIT, _FIRST_WAIT * growth**retries) * random.uniform(0.7, 1)
 
 
-def _post(url: str, body: Mapping[str, object], key: str, timeout: float) -> httpx.Response:
-    base, mark, api_version = url.partition("?")
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    if key and api_version:
-        headers["api-key"] = key  # Azure's versioned API reads the key from this header.
-    endpoint = f"{base}/embeddings{mark}{api_version}"
-    return _client(url).post(endpoint, json=body, headers=headers, timeout=timeout)
+class _Connection(httpx.Client):
+    """The connections to one service, shared by all threads. Redirects are not followed."""
+
+    def __init__(self, url: str) -> None:
+        # No proxy comes between us and a service on this machine.
+        super().__init__(mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")})
+        self._service, _, self._api_version = url.partition("?")
+        self.last_success = 0.0  # When the service last embedded documents.
+
+    def embed(self, body: Mapping[str, object], key: str, timeout: float) -> httpx.Response:
+        url, headers = f"{self._service}/embeddings", {"Authorization": f"Bearer {key}"} if key else {}
+        if self._api_version:  # Azure's versioned API reads the key from another header.
+            url, headers = f"{url}?{self._api_version}", headers | ({"api-key": key} if key else {})
+        return self.post(url, json=body, headers=headers, timeout=timeout)
 
 
-@functools.cache
-def _client(url: str) -> httpx.Client:
-    """Redirects are not followed, and no proxy comes between us and a service on this machine."""
-    return httpx.Client(mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")})
+_connect = functools.cache(_Connection)
 
 
 def _cause(reply: httpx.Response, key: str) -> str:
@@ -124,6 +120,7 @@ def _cause(reply: httpx.Response, key: str) -> str:
 
 
 def _quote(text: str, key: str) -> str:
+    """A short, printable excerpt of the service's text, without the key."""
     words = (text.replace(key, "***") if key else text).split()
     return "".join(filter(str.isprintable, " ".join(words)[:300]))
 
@@ -138,16 +135,6 @@ def _advice(status: int, configured: bool) -> str:
             "Check embedding.model, and that max_tokens, batch_size and batch_tokens are within its limits."
         )
     return "Check embedding.model and embedding.url, which usually ends in /v1."
-
-
-def _retry_after(reply: httpx.Response) -> float:
-    """The header holds seconds or a date."""
-    text: str = reply.headers.get("Retry-After", "")
-    with suppress(ValueError):
-        return max(0, float(text))
-    with suppress(ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(text).timestamp() - time.time())
-    return 0
 
 
 def _vectors(url: str, reply: httpx.Response, count: int) -> Vectors:

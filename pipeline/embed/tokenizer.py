@@ -1,14 +1,13 @@
-"""A model's tokenizer, loaded once a process, with no padding and no truncation."""
+"""A model's tokenizer, loaded once in each process, with no padding and no truncation."""
 
 import functools
-import os
 import sqlite3
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ragline.pipeline.embed import cache, model_files
+from ragline.pipeline.embed import cache, model_files, torch
 from ragline.schemas.base import digest
 from ragline.schemas.errors import RaglineError
 
@@ -17,11 +16,12 @@ if TYPE_CHECKING:
 
 _LOOKUP_CHARACTERS = 400_000  # Past this, loading the full tokenizer pays for itself.
 
-_loading = threading.Lock()
-
 
 class Tokenizer:
-    """`before` and `after` are the special tokens that go around a text."""
+    """Starts with the quick SQLite lookup, and loads the full tokenizer when that is needed or faster.
+
+    `before` and `after` are the special tokens that go around a text.
+    """
 
     before: list[int]
     after: list[int]
@@ -40,11 +40,9 @@ class Tokenizer:
         except (sqlite3.Error, ValueError):
             marked = self.full.encode("a")
             mask = marked.special_tokens_mask
-            self.before, self.after = (
-                marked.ids[: mask.index(0)],
-                marked.ids[len(mask) - mask[::-1].index(0) :],
-            )
-            with suppress(OSError, sqlite3.Error):  # It only saves time.
+            self.before = marked.ids[: mask.index(0)]
+            self.after = marked.ids[len(mask) - mask[::-1].index(0) :]
+            with suppress(OSError, sqlite3.Error):  # The file is only a cache.
                 bpe_lookup.save(self.full, self.path, (self.before, self.after))
 
     @functools.cached_property
@@ -53,7 +51,7 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Token ids, without special tokens."""
-        return [it if isinstance(it, list) else it.ids for it in self._encode(texts)]
+        return [tokens if isinstance(tokens, list) else tokens.ids for tokens in self._encode(texts)]
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return list(map(len, self._encode(texts)))
@@ -70,16 +68,14 @@ class Tokenizer:
                     with suppress(OSError):
                         self.path.unlink()  # The next process writes it again.
             self._lookup, full = None, self.full
-        return list(full.encode_batch_fast(texts, add_special_tokens=False))  # Threads do this side by side.
+        return list(full.encode_batch_fast(texts, add_special_tokens=False))  # Outside the lock, in parallel.
 
 
-def load_tokenizer(model: str, revision: str) -> Tokenizer:
-    with _loading:
-        return _load(model, revision)
+load_tokenizer = cache.load_once(Tokenizer)
 
 
 def count_with(source: tuple[str, str] | None, texts: Sequence[str]) -> list[int]:
-    """By the tokenizer of this model and revision, or else by estimate."""
+    """Counts each text's tokens with the tokenizer of a model and revision. Without one, it estimates."""
     if source:
         return load_tokenizer(*source).count(texts)
     from ragline.pipeline.chunk.token_counts import estimate
@@ -88,22 +84,15 @@ def count_with(source: tuple[str, str] | None, texts: Sequence[str]) -> list[int
 
 
 def prompt_overhead(tokenizer: Tokenizer, *prompts: str) -> int:
-    """The part of the window that is not for the text."""
-    return len(tokenizer.before) + len(tokenizer.after) + max(map(len, tokenizer.encode(prompts)))
-
-
-@functools.cache
-def _load(model: str, revision: str) -> Tokenizer:
-    return Tokenizer(model, revision)
+    """The tokens of the window that the special tokens and the longest prompt take."""
+    return len(tokenizer.before) + len(tokenizer.after) + max(tokenizer.count(prompts))
 
 
 def _read(model: str, revision: str) -> "tokenizers.Tokenizer":
     from tokenizers import Tokenizer, normalizers
 
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Our own threads fill the cores.
     model_files.check_unchanged(model, revision)
-    folder = model_files.modules(model_files.description(model, revision))[0]["folder"]
-    path = folder / "tokenizer.json"
+    path = model_files.tokenizer_file(model, revision)
     converted = None if path.exists() else _convert(model, revision)
     try:
         full = Tokenizer.from_str(converted) if converted else Tokenizer.from_file(str(path))
@@ -111,18 +100,16 @@ def _read(model: str, revision: str) -> "tokenizers.Tokenizer":
         raise model_files.unreadable(path, error) from error
     full.no_padding()
     full.no_truncation()
-    if model_files.read_json(folder / "sentence_bert_config.json").get("do_lower_case"):
+    if model_files.read_json(path.with_name("sentence_bert_config.json")).get("do_lower_case"):
         full.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [full.normalizer])])
     return full
 
 
 def _convert(model: str, revision: str) -> str:
     """The tokenizer of a model that has no tokenizer.json, as transformers builds it."""
-    from ragline.pipeline.embed import torch
-
-    tokenizer = getattr(torch.open_model(model, revision), "tokenizer", None)
+    tokenizer: Any = getattr(torch.open_model(model, revision), "tokenizer", None)
     tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    if tokenizer is None or not hasattr(tokenizer, "to_str"):
+    if not hasattr(tokenizer, "to_str"):
         raise RaglineError(
             f"{model} has no Hugging Face tokenizer to size chunks with. Choose another model."
         )

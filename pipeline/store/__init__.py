@@ -1,4 +1,4 @@
-"""One generation's collection in Qdrant, behind a small Protocol."""
+"""The `Store` protocol for one generation's collection. edge/ and server/ implement it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ragline.schemas.ledger import OwnerMark
+from ragline.schemas.payload import BM25, DENSE
 
 Sparse = dict[int, float]
 Condition = tuple[str, Sequence[str]]
-Period = tuple[str, str | None, str | None]  # A field, and the RFC 3339 times that it is from and before.
+Period = tuple[str, str | None, str | None]  # A field, its earliest time and its end, in RFC 3339.
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One that was read back may lack a vector; then that field is empty."""
+    """A chunk in the index. If a point that was read back lacks a vector, that field is empty."""
 
     id: str
     dense: list[float]
@@ -31,7 +32,7 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class Where:
-    """A condition holds where its field has any of its values. So one with no values never holds."""
+    """A filter. A condition holds if its field has any of its values, so one with no values never holds."""
 
     must: Sequence[Condition] = ()
     must_not: Sequence[Condition] = ()
@@ -41,7 +42,7 @@ class Where:
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """A list is a dense query and a dict a BM25 one, whose IDF is taken over `corpus`. None only filters."""
+    """`vector` is a list for dense search, a dict for BM25 with its IDF over `corpus`, or None to filter."""
 
     vector: list[float] | Sparse | None
     where: Where
@@ -51,10 +52,9 @@ class Query:
 
 
 class Store(Protocol):
-    """Writes are durable once they return, safe to repeat, and not atomic."""
+    """Writes are durable once they return, safe to repeat, and not atomic. Threads may share a store."""
 
-    @property
-    def location(self) -> str: ...
+    location: str  # The collection's name, or the shard's folder.
 
     def exists(self) -> bool: ...
 
@@ -66,19 +66,19 @@ class Store(Protocol):
     def delete(self, ids: Sequence[str]) -> None: ...
 
     def search(self, queries: Sequence[Query]) -> list[list[Found]]:
-        """Raises Unopenable if the collection is gone or damaged, as `count` and `page` do."""
+        """Answers each query. Like `count` and `page`, raises CollectionLost if it is gone or damaged."""
 
     def count(self) -> int:
-        """Its points, exactly."""
+        """The exact number of points."""
 
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         """Some points in the order of their ids, from `start` on, and where the next page starts."""
 
     def marks(self) -> list[OwnerMark]:
-        """Who last wrote this collection and the one behind the alias. Refuses a stranger's alias."""
+        """The owner marks of this collection and the aliased one. Raises if another app owns the alias."""
 
     def mark(self, mark: OwnerMark) -> None:
-        """Notes who writes. Other processes see a run's first mark at once, and its last by `close`."""
+        """Records which ledger writes. Others see a run's first mark at once, and its last by `close`."""
 
     def aliased(self) -> tuple[str, str] | None:
         """The collection behind the alias and its embedding version, if there is one."""
@@ -90,11 +90,20 @@ class Store(Protocol):
         """Tells the collection that a run of writes is over. It is cheap when nothing is due."""
 
     def scrub(self) -> None:
-        """Rids the disk of deleted points, as far as that is in our hands."""
+        """Erases deleted points from the disk, if the store can do that."""
 
     def drop(self) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Releases files and connections. Calls under way finish, and a later call opens the store again."""
+
+
+def read_point(record: Any) -> Point:
+    """Converts a record of Qdrant Edge or of qdrant-client, which have the same fields."""
+    vectors = record.vector or {}
+    sparse = vectors.get(BM25)
+    bm25 = dict(zip(sparse.indices, sparse.values, strict=True)) if sparse else {}
+    return Point(str(record.id), vectors.get(DENSE, []), bm25, record.payload or {})
 
 
 def scroll(store: Store) -> Iterator[Point]:
@@ -107,12 +116,12 @@ def scroll(store: Store) -> Iterator[Point]:
 
 
 def native_id(id: str) -> int | str:
-    """Ours are UUIDs, but a stranger's point may have a number."""
+    """An id in Qdrant's own type. Ours are UUIDs, but a point that another app wrote may have a number."""
     return int(id) if id.isdigit() else id
 
 
 def check_points(points: Sequence[Point], dimension: int) -> None:
-    """Qdrant takes NaN without a word."""
+    """Refuses a vector of the wrong length or with NaN, which Qdrant would accept silently."""
     for point in points:
         if len(point.dense) != dimension or not math.isfinite(sum(point.dense) + sum(point.bm25.values())):
             raise ValueError(f"point {point.id} has a vector that is not finite or not of length {dimension}")

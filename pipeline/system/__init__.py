@@ -1,1 +1,1 @@
-"""What Ragline needs of the machine: child processes, locks, retries and its size."""
+"""Child processes, locks, retries, and the machine's cores and memory."""

@@ -1,4 +1,4 @@
-"""A lock between processes that dies with its holder and lets waiters take their turn."""
+"""A file lock between processes. It is released when its holder dies, and waiters get their turn."""
 
 import fcntl
 import time
@@ -11,13 +11,13 @@ from filelock import FileLock, Timeout
 from ragline.schemas.errors import TransientError
 
 _POLL = 0.005
-_PATIENCE = 600
+_PATIENCE = 600  # Seconds.
 
 
 class FairLock:
-    """A waiter stands in a gate, so a holder that lets go and comes straight back queues behind it.
+    """A waiter first takes a second lock, the gate. So a holder that asks again at once queues behind it.
 
-    One object is one holder: threads that compete need one each.
+    The object is the holder, so threads that compete for the lock each need their own.
     """
 
     def __init__(self, path: Path) -> None:
@@ -25,11 +25,11 @@ class FairLock:
         self._lock = FileLock(f"{path}.lock", thread_local=False)
 
     def acquire(self, deadline: float | None = None) -> None:
-        """`deadline` is a time of `time.monotonic`, for a caller that cannot wait long."""
+        """Waits for the lock until `deadline`, a value of `time.monotonic`, and by default for 10 minutes."""
         deadline = deadline or time.monotonic() + _PATIENCE
         try:
-            with self._gate.acquire(seconds_until(deadline), _POLL):
-                self._lock.acquire(seconds_until(deadline), _POLL)
+            with self._gate.acquire(max(0, deadline - time.monotonic()), _POLL):
+                self._lock.acquire(max(0, deadline - time.monotonic()), _POLL)
         except Timeout as error:
             raise self.busy() from error
 
@@ -43,7 +43,7 @@ class FairLock:
         self._lock.release()
 
     def wanted(self) -> bool:
-        """Whether someone waits in the gate. It creates no file, so the folder can be deleted meanwhile."""
+        """Whether someone is waiting for the lock. It creates no file, so the folder can be deleted."""
         with suppress(FileNotFoundError), open(self._gate.lock_file, "rb") as gate:
             return not try_lock(gate.fileno())
         return False
@@ -55,10 +55,6 @@ def try_lock(handle: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def seconds_until(deadline: float) -> float:
-    return max(0, deadline - time.monotonic())
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What this process runs on, found without importing torch."""
+"""The cores, memory and hardware that this process has, found without importing torch."""
 
 import math
 import os
@@ -13,7 +13,7 @@ _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that we may use. In a container, `os.cpu_count` gives the host's."""
+    """The number of cores that we may use. In a container, `os.cpu_count` gives the host's."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _QUOTAS:
         with suppress(OSError, ValueError):  # No such file, or no limit.
@@ -24,7 +24,7 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The bytes that we may use."""
+    """The bytes of memory that we may use, within a container's limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -33,7 +33,7 @@ def memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def fingerprint() -> list[object]:
-    """Changes when the CPU type does, or when torch's answer about a GPU might."""
+    """Facts that change with the CPU type, and with anything that decides whether torch finds a GPU."""
     try:
         with open("/proc/cpuinfo") as lines:
             cpu = sorted({line for line in lines if line.startswith(_CPU_FIELDS)})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ragline.pipeline.embed import check, embedder, gpu
-from ragline.pipeline.embed.torch import ReferenceEmbedder
+from ragline.pipeline.embed.reference import ReferenceEmbedder
 from ragline.schemas.settings import EmbeddingSettings
 
 

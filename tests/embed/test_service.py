@@ -12,8 +12,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ragline.pipeline.embed import embedder, service_client
+from ragline.pipeline.embed import embedder
 from ragline.pipeline.embed.service import PROBES
+from ragline.pipeline.system import retries
 from ragline.schemas.base import digest
 from ragline.schemas.errors import DocumentError, RaglineError, TransientError
 from ragline.schemas.recipe import EmbeddingVersion
@@ -96,8 +97,8 @@ def server(serve):
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr(service_client, "time", SimpleNamespace(sleep=waits.append, time=time.time))
-    monkeypatch.setattr(embedder, "time", service_client.time)
+    clock = SimpleNamespace(sleep=waits.append, time=time.time, monotonic=time.monotonic)
+    monkeypatch.setattr(retries, "time", clock)
     return waits
 
 
@@ -271,7 +272,7 @@ def test_a_rebuilds_checks_outwait_a_quota_per_minute(home, server, waits):
 
 def test_a_request_keeps_waiting_while_others_use_up_the_quota(server, monkeypatch):
     model = served_model(server, retries=1)
-    monkeypatch.setattr(service_client.time, "sleep", lambda _: model.embed_documents(["other"]))
+    monkeypatch.setattr(retries.time, "sleep", lambda _: model.embed_documents(["other"]))
     server.status = lambda request: 429 if "mine" in request["input"] and len(server.embedded) < 3 else 200
     model.embed_documents(["mine"])
     assert server.embedded == ["other"] * 3 + ["mine"]

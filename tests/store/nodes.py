@@ -41,7 +41,7 @@ class Node:
             self._process = subprocess.Popen(self._command, cwd=self.folder, env=_ENV, stdout=log, stderr=log)
         until(self._ready, 60, 0.1)
         sockets = psutil.Process(self._process.pid).net_connections()
-        assert {it.laddr.ip for it in sockets if it.status == "LISTEN"} == {"127.0.0.1"}
+        assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
 
     def kill(self):
         if self._process:

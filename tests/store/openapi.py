@@ -17,7 +17,11 @@ def check_against_spec(method, route, query, body):
         Draft7Validator({"allOf": [schema], "components": spec["components"]}).validate(value)
 
     operation = spec["paths"][route][method.lower()]
-    parameters = {it["name"]: it["schema"] for it in operation.get("parameters", ()) if it["in"] == "query"}
+    parameters = {
+        parameter["name"]: parameter["schema"]
+        for parameter in operation.get("parameters", ())
+        if parameter["in"] == "query"
+    }
     for name, text in query.items():
         check(json.loads(text) if text in ("true", "false") or text.isdigit() else text, parameters[name])
     if body is not None:
@@ -44,5 +48,5 @@ def _strict(schema):
 def _shortened(value):
     """jsonschema is too slow for every number of a vector and every point of a batch."""
     if isinstance(value, dict):
-        return {key: _shortened(it) for key, it in value.items()}
-    return [_shortened(it) for it in value[:8]] if isinstance(value, list) else value
+        return {key: _shortened(item) for key, item in value.items()}
+    return [_shortened(item) for item in value[:8]] if isinstance(value, list) else value

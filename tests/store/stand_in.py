@@ -107,14 +107,18 @@ class StandIn:
         self.faults[action] = Fault(status, **options)
 
     def sent(self, *actions):
-        return [it for it in self.requests if it.action in actions]
+        return [request for request in self.requests if request.action in actions]
 
     def writes(self):
         return self.sent("change_aliases", "create", "update", "drop", "index", "upsert", "delete")
 
     def alias_targets(self):
         aliases = self.local.get_aliases().aliases
-        return {it.alias_name: it.collection_name for it in aliases if it.alias_name.startswith(self.alias)}
+        return {
+            alias.alias_name: alias.collection_name
+            for alias in aliases
+            if alias.alias_name.startswith(self.alias)
+        }
 
     def names(self):
         return sorted(name for name in self._collections() if name.startswith(self.alias))
@@ -220,7 +224,7 @@ class StandIn:
                 )
                 return {"points": points, "next_page_offset": after}
             case "query":
-                return local.query_batch_points(name, [_exact(it) for it in body.searches])
+                return local.query_batch_points(name, [_exact(search) for search in body.searches])
             case "query_one":
                 return local.query_batch_points(name, [_exact(body)])[0]
 
@@ -229,11 +233,11 @@ class StandIn:
             raise _missing(name)
 
     def _collections(self):
-        return [it.name for it in self.local.get_collections().collections]
+        return [collection.name for collection in self.local.get_collections().collections]
 
     def _resolve(self, name):
         aliases = self.local.get_aliases().aliases
-        return next((it.collection_name for it in aliases if it.alias_name == name), name)
+        return next((alias.collection_name for alias in aliases if alias.alias_name == name), name)
 
 
 class Relay(StandIn):
@@ -276,9 +280,9 @@ def _as_parsed(value, depth=0):
     if isinstance(value, dict | list) and depth > _DEEPEST:
         raise Refused(400, "Format error in JSON body: recursion limit exceeded")
     if isinstance(value, dict):
-        return {key: _as_parsed(it, depth + 1) for key, it in value.items()}
+        return {key: _as_parsed(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_parsed(it, depth + 1) for it in value]
+        return [_as_parsed(item, depth + 1) for item in value]
     if type(value) is int and not -(2**63) <= value < 2**64:
         if abs(value) > sys.float_info.max:
             raise Refused(400, "Format error in JSON body: number out of range")

@@ -3,6 +3,7 @@
 import math
 import os
 import secrets
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -47,7 +48,7 @@ def store(open_store):
 
 
 def ids(store):
-    return [it.id for it in scroll(store)]
+    return [stored.id for stored in scroll(store)]
 
 
 def test_a_collection_exists_from_create_to_drop(open_store):
@@ -109,8 +110,8 @@ def test_queries_are_answered_in_order_best_first(store):
     dense, sparse, one = store.search(
         [Query([0.0, 1.0], ALL, ALL, 5), Query({1: 1.0}, ALL, ALL, 5), Query([1.0, 0.0], ALL, ALL, 1)]
     )
-    assert [(it.payload["n"], round(it.score, 3)) for it in dense] == [(2, 0.8), (1, 0)]
-    assert [it.id for it in sparse] == [it.id for it in one] == [id_of(1)]
+    assert [(hit.payload["n"], round(hit.score, 3)) for hit in dense] == [(2, 0.8), (1, 0)]
+    assert [hit.id for hit in sparse] == [hit.id for hit in one] == [id_of(1)]
     assert store.search([]) == []
 
 
@@ -132,7 +133,7 @@ def test_filters(store):
         (Where(periods=[("modified", "2024-06-01T00:00:00+07:00", None)]), [2]),
     ]:
         for hits in store.search([Query([1.0, 0.0], where, ALL, 9), Query({1: 1.0}, where, ALL, 9)]):
-            assert sorted(it.id for it in hits) == [id_of(number) for number in numbers], where
+            assert sorted(hit.id for hit in hits) == [id_of(number) for number in numbers], where
 
 
 def test_idf_counts_only_the_living_points_of_the_corpus(store):
@@ -167,3 +168,15 @@ def test_a_point_counts_once_until_it_is_deleted(store):
     store.drop()
     with pytest.raises(CollectionLost):
         store.count()
+
+
+def test_closing_it_fails_no_call_in_another_thread(store):
+    def use(number):
+        store.upsert([point(number)])
+        return store.search([Query(None, Where(ids=[id_of(number)]), ALL, 1)])[0][0].id
+
+    with ThreadPoolExecutor(3) as pool:
+        calls = [pool.submit(use, number) for number in range(6)]
+        while wait(calls, timeout=0.002).not_done:
+            store.close()
+    assert [call.result() for call in calls] == [id_of(number) for number in range(6)]

@@ -61,7 +61,7 @@ def copy_left(folder):
 
 
 def payloads(store):
-    return {it.id: it.payload for it in scroll(store)}
+    return {stored.id: stored.payload for stored in scroll(store)}
 
 
 def wait_for(condition):
@@ -74,7 +74,9 @@ def wait_for(condition):
 def test_upkeep_changes_no_point_and_no_score(store, folder):
     def state():
         tenant = Where([("tenant", ["t3"])])
-        queries = [Query(v, it, it, 5) for v in ([1.0, -1.0], {3: 1.0, 9: 1.0}) for it in (ALL, tenant)]
+        queries = [
+            Query(v, where, where, 5) for v in ([1.0, -1.0], {3: 1.0, 9: 1.0}) for where in (ALL, tenant)
+        ]
         hits = [[round(hit.score, 5) for hit in hits] for hits in store.search(queries)]
         return hits, list(map(checksum, scroll(store)))
 
@@ -139,7 +141,7 @@ def test_writes_during_the_copy_and_after_the_swap_count(store, other, folder, m
     store.upsert(some([349], new=False))
     store.delete([id_of(1)])
     expected = some(range(2, 250)) + some(range(250, 349), new=True) + some([349], new=False)
-    assert optimised(folder) and payloads(other) == {it.id: it.payload for it in expected}
+    assert optimised(folder) and payloads(other) == {stored.id: stored.payload for stored in expected}
 
 
 def test_the_graph_finds_what_exact_search_does_for_a_narrow_reader(folder, monkeypatch):
@@ -162,7 +164,7 @@ def test_the_graph_finds_what_exact_search_does_for_a_narrow_reader(folder, monk
 
 
 @pytest.mark.parametrize("action", ["scrub", "create", "drop"])
-def test_a_purge_drop_or_new_shard_calls_it_off(store, other, folder, action, caplog):
+def test_a_purge_drop_or_new_shard_cancels_it(store, other, folder, action, caplog):
     def secrets():
         files = (path for path in folder.parent.rglob("*") if path.is_file() and path.stat().st_blocks)
         return [path for path in files if b"zanzibar" in path.open("rb").read(2**20)]

@@ -114,18 +114,18 @@ def run(example, qdrant, monkeypatch, capsys):
 
 
 def test_the_best_parent_comes_first_and_once(synced, run, qdrant):
-    payloads = [it.payload for it in synced.points() if it.payload["path"] == "handbook.md"]
-    leave, *siblings = [it for it in payloads if "twenty-five" in it["parent_text"]]
-    parking = next(it for it in payloads if "garage" in it["text"])
+    payloads = [stored.payload for stored in synced.points() if stored.payload["path"] == "handbook.md"]
+    leave, *siblings = [payload for payload in payloads if "twenty-five" in payload["parent_text"]]
+    parking = next(payload for payload in payloads if "garage" in payload["text"])
     assert siblings and leave["parent_id"] != parking["parent_id"]
 
     qdrant.requests.clear()
-    parents = [("docs", "handbook.md", it["parent_text"]) for it in (leave, parking)]
+    parents = [("docs", "handbook.md", payload["parent_text"]) for payload in (leave, parking)]
     assert run(LEAVE) == parents
     assert run("Where can I put my bike?", "--chunks", "1") == parents[1:]
     # A key that is scoped to the alias may name nothing else.
-    assert {it.collection for it in qdrant.requests} == {qdrant.alias}
-    assert all(it.body["params"]["acorn"]["enable"] for it in qdrant.sent("query_one"))
+    assert {request.collection for request in qdrant.requests} == {qdrant.alias}
+    assert all(request.body["params"]["acorn"]["enable"] for request in qdrant.sent("query_one"))
     assert qdrant.writes() == []
 
 
@@ -181,8 +181,8 @@ def test_an_index_that_cannot_be_read_is_named(home, qdrant, monkeypatch):
 
 def test_the_examples_import_nothing_of_ragline():
     nodes = [node for file in EXAMPLES.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
-    names = [it.module for it in nodes if isinstance(it, ast.ImportFrom)]
-    names += [alias.name for it in nodes if isinstance(it, ast.Import) for alias in it.names]
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     packages = {name.partition(".")[0] for name in names}
     assert "qdrant_client" in packages
     assert not packages & {"ragline", "flows", "pipeline", "schemas"}

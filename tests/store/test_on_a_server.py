@@ -36,7 +36,9 @@ def point_alias(qdrant, collection):
 
 
 def seen_by_apps(qdrant, alias=None):
-    return sorted(it.payload["path"] for it in qdrant.local.scroll(alias or qdrant.alias, limit=1000)[0])
+    return sorted(
+        stored.payload["path"] for stored in qdrant.local.scroll(alias or qdrant.alias, limit=1000)[0]
+    )
 
 
 def assert_right(home, qdrant):
@@ -85,7 +87,7 @@ def test_a_collection_that_only_pushes_feed_gets_its_graph_when_the_worker_is_id
         server.ended(server.push("a.md", "apple"))
         until(lambda: links() == 16)
         server.ended(server.push("b.md", "berry"))
-    assert sum("hnsw_config" in it.body for it in qdrant.sent("update")) == 1
+    assert sum("hnsw_config" in request.body for request in qdrant.sent("update")) == 1
 
 
 def test_metadata_that_a_server_refuses_or_rounds_stops_nothing(synced, qdrant):
@@ -95,7 +97,7 @@ def test_metadata_that_a_server_refuses_or_rounds_stops_nothing(synced, qdrant):
     synced.write("a.md.meta.json", {"metadata": {"n": [0.21291890726713458, 2**63 + 1, 2**63 - 1]}})
     synced.write("b.md.meta.json", {"metadata": {"n": 10**399}})
     synced.write("c.md.meta.json", {"metadata": deep})
-    assert sorted(it["path"] for it in synced.sync(status=1)["failures"]) == ["b.md", "c.md"]
+    assert sorted(failure["path"] for failure in synced.sync(status=1)["failures"]) == ["b.md", "c.md"]
     assert synced.found("apple", "--filter", "n=0.21291890726713458") == ["a.md"]
     assert synced.json("reconcile", "--dry-run", status=None)["altered"] == 0
 
@@ -121,7 +123,7 @@ def test_rebuild_swaps_with_one_request_and_rollback_catches_up(synced, qdrant):
     first = live(synced)
     qdrant.requests.clear()
     assert use(synced, qdrant, more='[embedding]\nmodel = "other"').json("rebuild")["swapped"]
-    assert [it.body for it in qdrant.sent("change_aliases")] == [
+    assert [request.body for request in qdrant.sent("change_aliases")] == [
         {"actions": [{"create_alias": {"collection_name": live(synced), "alias_name": qdrant.alias}}]}
     ]
     assert qdrant.local.get_collection(qdrant.alias).config.metadata["embedding_model"] == "other"
@@ -181,7 +183,7 @@ def test_reconcile_does_not_take_an_outage_for_a_loss(synced, qdrant):
 
 
 @pytest.mark.parametrize("suffix", ["-theirs", ""])
-def test_a_strangers_alias_or_collection_is_left_alone(home, qdrant, suffix):
+def test_another_apps_alias_or_collection_is_left_alone(home, qdrant, suffix):
     name = qdrant.alias + suffix
     qdrant.local.create_collection(name, models.VectorParams(size=2, distance="Cosine"))
     if suffix:
@@ -190,7 +192,7 @@ def test_a_strangers_alias_or_collection_is_left_alone(home, qdrant, suffix):
     assert_stopped(use(home, qdrant), qdrant, "left untouched", [["reconcile", "--adopt"]])
 
 
-def test_an_alias_that_a_stranger_took_is_not_taken_back(synced, qdrant):
+def test_an_alias_that_another_app_took_is_not_taken_back(synced, qdrant):
     qdrant.local.create_collection(f"{qdrant.alias}-theirs", models.VectorParams(size=2, distance="Cosine"))
     point_alias(qdrant, f"{qdrant.alias}-theirs")
     assert_stopped(synced, qdrant, "not made by Ragline", [["reconcile", "--adopt"], ["rebuild"], ["gc"]])

@@ -130,7 +130,11 @@ def test_quantised_vectors_are_scored_with_the_originals(home, start, monkeypatc
     # The server would not index or quantise so few points.
     eager = {"optimizers_config": {"indexing_threshold": 1}}
     node.http.patch(f"/collections/{home.json('status')['live']['location']}", json=eager).raise_for_status()
-    until(lambda: (it := node.get("/collections/ragline"))["indexed_vectors_count"] == 2 * it["points_count"])
+    until(
+        lambda: (
+            (info := node.get("/collections/ragline"))["indexed_vectors_count"] == 2 * info["points_count"]
+        )
+    )
     assert node.get("/collections/ragline")["config"]["quantization_config"]["scalar"]["type"] == "int8"
     assert ranking() == exact
     assert_whole(home, "apple")
@@ -175,7 +179,7 @@ def test_writes_that_a_restart_cuts_off_are_sent_again(start, monkeypatch):
         finally:
             stop.set()
         writer.result()
-        assert [it.id for it in scroll(store)] == confirmed
+        assert [stored.id for stored in scroll(store)] == confirmed
 
 
 @pytest.mark.parametrize("leader", [False, True])
@@ -184,7 +188,7 @@ def test_one_node_of_three_is_killed_in_a_sync_and_comes_back(home, start, monke
 
     def replicas(node):
         cluster = node.get("/collections/ragline/cluster")
-        return [it["state"] for it in cluster["local_shards"] + cluster["remote_shards"]]
+        return [shard["state"] for shard in cluster["local_shards"] + cluster["remote_shards"]]
 
     nodes = [first := start(cluster=True), start(cluster=True, join=first), start(cluster=True, join=first)]
     lowest, survivor, highest = sorted(nodes, key=lambda node: node.get("/cluster")["peer_id"])

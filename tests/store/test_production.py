@@ -72,7 +72,7 @@ def test_from_the_first_sync_to_a_rollback(tmp_path, monkeypatch, postgresql, qd
             qdrant.alias, [models.PointStruct(id=7, vector=point.vector, payload=point.payload)]
         )
         report = command(home, "reconcile")
-        assert [report[it] for it in ("missing", "altered", "orphaned", "repaired")] == [1, 1, 1, 3]
+        assert [report[key] for key in ("missing", "altered", "orphaned", "repaired")] == [1, 1, 1, 3]
 
         configure(home, qdrant, "[chunking]\nchild_tokens = 40\nparent_tokens = 80")
         with (
@@ -84,7 +84,7 @@ def test_from_the_first_sync_to_a_rollback(tmp_path, monkeypatch, postgresql, qd
             server.ended(server.push("quokka.md", None))
             assert command(home, "rollback")["swapped"]
             until(lambda: generations[-1] == 1)
-        assert {tuple(it) for it in searches} == {("apple.md", "tapir.md")}
+        assert {tuple(paths) for paths in searches} == {("apple.md", "tapir.md")}
         assert server.found("quokka") == []
         assert len(server.found("apple", mode="hybrid", top_k=10)) == 5
     configure(home, qdrant)

@@ -30,11 +30,11 @@ def test_collections_and_aliases(qdrant, http, path):
     name, by_alias = f"{qdrant.alias}-1", f"/collections/{qdrant.alias}"
     assert http.get(by_alias).json()["status"]["error"].endswith(f"`{qdrant.alias}` doesn't exist!")
     assert [alias(name, name), alias(qdrant.alias, name), alias(f"{name}-b", qdrant.alias)] == [409, 200, 404]
-    assert [http.put(it, json=LAYOUT).status_code for it in (path, by_alias)] == [409, 400]
+    assert [http.put(target, json=LAYOUT).status_code for target in (path, by_alias)] == [409, 400]
     assert http.get(by_alias).json()["result"]["config"]["hnsw_config"]["m"] == 0
     assert http.patch(path, json={"hnsw_config": {"m": 16}}).json()["result"]
     assert http.get(by_alias).json()["result"]["config"]["hnsw_config"]["m"] == 16
-    assert [http.delete(it).json()["result"] for it in (by_alias, path, path)] == [False, True, False]
+    assert [http.delete(target).json()["result"] for target in (by_alias, path, path)] == [False, True, False]
     assert qdrant.alias_targets() == {}
 
 
@@ -47,7 +47,7 @@ def test_what_a_point_may_hold(http, path):
         [point] = http.post(f"{path}/points/scroll", json={"limit": 1}).json()["result"]["points"]
         return point["payload"]["metadata"]
 
-    assert [stored(it) for it in (nested(123), 2**64 - 1, "a\0b")] == [nested(123), 2**64 - 1, "a\0b"]
+    assert [stored(value) for value in (nested(123), 2**64 - 1, "a\0b")] == [nested(123), 2**64 - 1, "a\0b"]
     assert [stored(nested(124)), stored(10**309), stored(1, (1, 0, 0))] == [400] * 3
     assert type(stored(2**64)) is float
     assert 0 < abs(stored(0.21291890726713458) - 0.21291890726713458) < 1e-16

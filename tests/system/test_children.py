@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from ragline.pipeline.system import children
+from ragline.schemas.errors import TransientError
 
 ECHO = """
 import subprocess, sys, time
@@ -69,3 +70,19 @@ def test_closing_stdin_ends_the_child(tmp_path, monkeypatch):
     with children.start("echo", stdout=subprocess.PIPE) as child:
         child.communicate(b"hello\n", timeout=60)
     assert child.returncode == -signal.SIGKILL
+
+
+def test_a_call_returns_its_result_or_raises(tmp_path, monkeypatch):
+    (tmp_path / "work.py").write_text(
+        "from ragline.schemas.errors import TransientError\n"
+        "def add(a, b): print('noise', flush=True); return a + b\n"
+        "def refuse(): raise TransientError('later')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert children.call("work:add", "a" * 100_000, b="b") == "a" * 100_000 + "b"
+    with pytest.raises(TransientError, match="later"):
+        children.call("work:refuse")
+    with pytest.raises(ChildProcessError, match="unsupported operand"):
+        children.call("work:add", 1, "b")
+    with pytest.raises(ChildProcessError, match="signal 9"):
+        children.call("signal:raise_signal", 9)

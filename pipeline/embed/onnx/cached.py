@@ -1,14 +1,12 @@
-"""Models prepared for this machine: made once by a child process, then opened from the cache."""
+"""Opens a model's ONNX form from the cache. A child process builds it once for each kind of machine."""
 
 import json
 import logging
 import os
 import shutil
-import signal
-import subprocess
 from pathlib import Path
 
-from ragline.pipeline.embed import cache, check, model_files, torch
+from ragline.pipeline.embed import cache, check, model_files, reference
 from ragline.pipeline.embed.onnx import runtime
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.pipeline.system import children, machine
@@ -18,7 +16,6 @@ from ragline.schemas.recipe import EmbeddingVersion
 
 FORMAT = 4  # Raise this when the export or the check changes.
 REPORT = "report.json"
-REFUSED = 3  # The child's exit status for a RaglineError, whose message is its last line, as JSON.
 
 
 class Damaged(Exception):
@@ -26,15 +23,14 @@ class Damaged(Exception):
 
 
 def location(version: EmbeddingVersion) -> Path:
-    return (
-        cache.root() / "models" / f"{version.id}-{digest(FORMAT, runtime.ENGINE, machine.fingerprint())[:16]}"
-    )
+    platform = digest(FORMAT, runtime.ENGINE, machine.fingerprint())[:16]
+    return cache.root() / "models" / f"{version.id}-{platform}"
 
 
 def load(version: EmbeddingVersion) -> runtime.TunedEmbedder | None:
-    """None where sentence-transformers is the runtime to use."""
+    """The model's ONNX embedder, or None if the model must run on sentence-transformers."""
     folder = location(version)
-    load_tokenizer(version.model, version.revision)  # Its faults are not the prepared model's.
+    load_tokenizer(version.model, version.revision)  # Here, so that its errors are not taken for damage.
     try:
         return _open(version, folder)
     except Damaged:
@@ -63,7 +59,7 @@ def load(version: EmbeddingVersion) -> runtime.TunedEmbedder | None:
 def _open(version: EmbeddingVersion, folder: Path) -> runtime.TunedEmbedder | None:
     try:
         report = json.loads((folder / REPORT).read_bytes())
-        if report["runtime"] == torch.RUNTIME:
+        if report["runtime"] == reference.RUNTIME:
             return None
         if all((folder / name).stat().st_size == size for name, size in report["sizes"].items()):
             embedder = runtime.TunedEmbedder(version, folder, report["runtime"])
@@ -75,36 +71,17 @@ def _open(version: EmbeddingVersion, folder: Path) -> runtime.TunedEmbedder | No
 
 
 def _prepare(version: EmbeddingVersion, folder: Path) -> None:
-    """Call this with the lock held, so that any draft is a dead process's."""
+    """Builds the model into `folder`. The caller holds the lock, so any older draft was left by a crash."""
     for old in (folder, *folder.parent.glob(f"{folder.name}.*.draft")):
         shutil.rmtree(old, ignore_errors=True)
     draft = folder.with_suffix(f".{os.getpid()}.draft")
     draft.mkdir()
     try:
-        _run_child(version, draft)
+        report = children.call("ragline.pipeline.embed.onnx.build:prepare", version, draft)
+        (draft / REPORT).write_text(json.dumps(report))
         for path in draft.iterdir():
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _run_child(version: EmbeddingVersion, draft: Path) -> None:
-    program = ("ragline.pipeline.embed.onnx.build", version.model_dump_json(), str(draft))
-    with children.start(*program, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
-        assert child.stdout
-        try:
-            output = child.stdout.read().decode(errors="replace").strip()
-            status = child.wait()
-        finally:
-            child.kill()
-            child.wait()
-    if status == -signal.SIGINT:
-        raise KeyboardInterrupt
-    if status < 0:
-        raise ChildProcessError(f"the export was stopped by signal {-status}")
-    if status == REFUSED:
-        raise RaglineError(json.loads(output.rpartition("\n")[2]))
-    if status:
-        raise ChildProcessError(output.rpartition("\n")[2])

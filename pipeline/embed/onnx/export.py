@@ -1,4 +1,4 @@
-"""A sentence-transformers model as an ONNX graph from one unpadded text's ids to its vector."""
+"""Exports a sentence-transformers model as an ONNX graph that maps one text's token ids to its vector."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class _OneText(torch.nn.Module):
 
 
 def export(model: Any, samples: list[list[int]]) -> tuple[onnx.ModelProto, dict[str, Vectors]]:
-    """The graph, and for each linear layer the largest value of each input channel over `samples`."""
+    """Returns the graph, and each linear layer's peaks: the largest input of each channel over `samples`."""
     whole = _OneText(model).eval()
     _skip_discarded_tokens(whole)
     _halve_token_table(whole)
@@ -43,7 +43,7 @@ def export(model: Any, samples: list[list[int]]) -> tuple[onnx.ModelProto, dict[
 
 
 def _skip_discarded_tokens(whole: _OneText) -> None:
-    """CLS pooling reads the first token only, so nothing after the last attention needs another."""
+    """With CLS pooling, drops all tokens but the first after the last attention, since only that is read."""
     if not any(getattr(step, "pooling_mode", None) == "cls" for step in whole.steps):
         return
     for names in ((".attn.Wo", ".attention.output.dense"), (".mlp", ".intermediate")):
@@ -52,7 +52,7 @@ def _skip_discarded_tokens(whole: _OneText) -> None:
 
 
 def _halve_token_table(whole: _OneText) -> None:
-    """The table of token vectors is most of a multilingual model, and loses next to nothing in fp16."""
+    """Stores the token embeddings in fp16. They are most of a multilingual model, and lose very little."""
     for module in whole.modules():
         if isinstance(module, torch.nn.Embedding) and module.num_embeddings > 10_000:
             module.half().register_forward_hook(lambda _module, _inputs, rows: rows.float())

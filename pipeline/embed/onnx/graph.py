@@ -21,7 +21,7 @@ def ints(*values: int) -> NDArray[np.int64]:
 
 
 class Editor:
-    """One pass over a graph. Its questions are answered for the graph as it was before the pass."""
+    """One rewriting pass over a graph. Its look-up methods describe the graph as it was before the pass."""
 
     def __init__(self, graph: onnx.GraphProto, name: str) -> None:
         self._graph, self._name = graph, name
@@ -29,7 +29,7 @@ class Editor:
         self._producers = {name: node for node in graph.node for name in node.output}
         self._shapes = {value.name: value.type.tensor_type.shape for value in graph.value_info}
         read = [name for node in graph.node if node.op_type != "Identity" for name in node.input]
-        self._reads = Counter(map(self._origin, [*read, *(output.name for output in graph.output)]))
+        self._reads = Counter(map(self._skip_identities, [*read, *(output.name for output in graph.output)]))
         self._nested = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
         self._nodes: list[onnx.NodeProto] = []
 
@@ -37,22 +37,22 @@ class Editor:
         return numpy_helper.to_array(self._constants[name]) if name in self._constants else None
 
     def shape(self, name: str) -> list[int]:
-        """As the exporter recorded it, with 0 for a size that varies. Empty if unknown."""
+        """A value's shape as the exporter recorded it, with 0 for a size that varies. Empty if unknown."""
         return [size.dim_value for size in self._shapes[name].dim] if name in self._shapes else []
 
     def producer(self, name: str) -> onnx.NodeProto:
-        """The node that makes a value. An input or a constant has an empty one."""
-        return self._producers.get(self._origin(name)) or onnx.NodeProto()
+        """The node that makes a value. For an input or a constant, it is an empty node."""
+        return self._producers.get(self._skip_identities(name)) or onnx.NodeProto()
 
     def read_once(self, name: str) -> bool:
-        return self._reads[self._origin(name)] == 1 and not self._nested
+        return self._reads[self._skip_identities(name)] == 1 and not self._nested
 
-    def _origin(self, name: str) -> str:
+    def _skip_identities(self, name: str) -> str:
         node = self._producers.get(name)
-        return self._origin(node.input[0]) if node and node.op_type == "Identity" else name
+        return self._skip_identities(node.input[0]) if node and node.op_type == "Identity" else name
 
     def add(self, operator: str, *inputs: Input, **attributes: Any) -> str:
-        """Append a node, and name its output. Arrays become constants."""
+        """Appends a node and returns the name of its output. Arrays among the inputs become constants."""
         return self.add_with_outputs(1, operator, *inputs, **attributes)[0]
 
     def add_with_outputs(self, count: int, operator: str, *inputs: Input, **attributes: Any) -> list[str]:
@@ -66,14 +66,17 @@ class Editor:
         return outputs
 
     def copy(self, node: onnx.NodeProto, changed: dict[int, Input], **more: Any) -> str:
-        """Append a node like this one, with other inputs at some positions."""
+        """Appends a node like this one, with other inputs at some positions."""
         inputs = [changed.get(i, name) for i, name in enumerate(node.input)]
         output = self.add(node.op_type, *inputs, domain=node.domain, **attributes(node) | more)
         self._nodes[-1].metadata_props.extend(node.metadata_props)
         return output
 
     def rewrite(self, replace: Callable[["Editor", onnx.NodeProto], list[str] | None]) -> None:
-        """`replace` names new values to stand for a node's outputs, or gives None to keep the node."""
+        """Calls `replace` for each node, then removes the nodes and constants that nothing reads.
+
+        `replace` returns the names of new values for the node's outputs, or None to keep the node.
+        """
         for node in self._graph.node:
             if outputs := replace(self, node):
                 pairs = zip(outputs, node.output, strict=True)

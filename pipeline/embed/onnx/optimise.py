@@ -1,4 +1,4 @@
-"""Makes attention skip the scores and the masks that change nothing. The result is the same."""
+"""Graph rewrites that make attention faster and leave its result the same."""
 
 import numpy as np
 import onnx
@@ -6,10 +6,11 @@ import onnx
 from ragline.pipeline.embed.onnx.graph import Editor, attributes, ints
 
 _BLOCKS = 5
-_TOKENS = ints(-2)  # The axis, with or without one for heads.
+_TOKENS = ints(-2)  # The axis of the tokens, whether or not there is an axis for heads.
 
 
 def without_waste(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+    """Skips the attention scores that are masked or never read, and drops a mask that hides nothing."""
     if node.op_type == "Slice":
         return _first_query(edit, node)
     if not _is_masked_attention(node):
@@ -26,7 +27,7 @@ def _is_masked_attention(node: onnx.NodeProto) -> bool:
 
 
 def _first_query(edit: Editor, cut: onnx.NodeProto) -> list[str] | None:
-    """Where only the first token's result is kept, attend from that token alone."""
+    """Where only the first token's result is kept, attends from that token alone."""
     node = edit.producer(cut.input[0])
     bounds = [np.asarray(edit.constant(name)).tolist() for name in cut.input[1:4]]
     if bounds != [[0], [1], [1]] or not _is_masked_attention(node) or "q_num_heads" not in attributes(node):
@@ -42,7 +43,7 @@ def _first_query(edit: Editor, cut: onnx.NodeProto) -> list[str] | None:
 
 
 def _in_blocks(edit: Editor, node: onnx.NodeProto, reach: int) -> str:
-    """Attend from each block of queries to the keys within its reach only."""
+    """Attends from each block of queries to the keys within its reach only."""
     query, key, value, mask = node.input
     add = edit.add
     length = add("Shape", "ids", start=1)
@@ -92,6 +93,7 @@ def _reach(edit: Editor, mask: str) -> int | None:
 
 
 def without_copies(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+    """Removes the splits and transposes between linear layers and what reads them, which copy data."""
     if node.op_type == "Split" and len(node.input) == 1 and attributes(node).get("axis") in (-1, 2):
         return _products(edit, node.input[0], len(node.output))  # A gated layer.
     if node.op_type != "Reshape" or not (heads := _swapped(edit, node.input[0])):
@@ -112,14 +114,14 @@ def without_copies(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
 
 
 def _flat(edit: Editor, heads: str) -> str | None:
-    """A value of shape (1, heads, tokens, width), as (1, tokens, heads * width)."""
+    """For a value of shape (1, heads, tokens, width), the same data as (1, tokens, heads * width)."""
     node = edit.producer(heads)
     if node.op_type == "RotaryEmbedding" and (flat := _flat(edit, node.input[0])):
         return edit.copy(node, {0: flat}, num_heads=edit.shape(node.input[0])[1])
     node = edit.producer(_swapped(edit, heads))
     if node.op_type == "Reshape" and _joins(edit, node.input[0], heads):
         return str(node.input[0])
-    # One layer for all three: its output is seen as (1, tokens, 3, heads, width), and one of the 3 is taken.
+    # One layer may give query, key and value together, as (1, tokens, 3, heads, width). This is one of the 3.
     if node.op_type != "Squeeze" or (part := edit.producer(node.input[0])).op_type != "Slice":
         return None
     whole, start = edit.producer(part.input[0]), edit.constant(part.input[1])
@@ -140,12 +142,13 @@ def _swapped(edit: Editor, name: str) -> str:
 
 
 def _joins(edit: Editor, flat: str, heads: str, times: int = 1) -> bool:
+    """Whether `flat` has the shape of `heads` with its heads joined, `times` over."""
     shape = edit.shape(heads)
     return len(shape) == 4 and edit.shape(flat) == [1, 0, times * shape[1] * shape[3]] and all(shape[1::2])
 
 
 def _products(edit: Editor, name: str, parts: int) -> list[str] | None:
-    """A linear layer's output in equal parts, each from a product of its own."""
+    """Splits a linear layer into equal parts, each with its own matrix product, and names their outputs."""
     node = edit.producer(name)
     weight = edit.constant(node.input[1]) if node.op_type == "MatMul" else None
     if weight is None or weight.ndim != 2 or weight.shape[1] % parts:

@@ -1,4 +1,4 @@
-"""Rewrites an exported graph's weights into a faster form."""
+"""Quantises an exported graph's linear layers to 8-bit integers."""
 
 import ast
 import functools
@@ -19,6 +19,7 @@ _SCALE_AND_BIAS = {"LayerNormalization": (1, 2), "MatMulIntegerToFloat": (3, 6)}
 
 
 def into_constants(edit: Editor, node: onnx.NodeProto) -> list[str] | None:
+    """Folds a multiplication by a constant into the constants of the nodes before it."""
     factor = edit.constant(node.input[1]) if node.op_type == "Mul" else None
     scaled = _scaled(edit, node.input[0], factor) if factor is not None and factor.ndim == 1 else None
     return [scaled] if scaled else None
@@ -66,7 +67,7 @@ def save(exported: onnx.ModelProto, peaks: dict[str, Vectors], form: str, path: 
 
 
 def _to_integers(graph: onnx.GraphProto, peaks: dict[str, Vectors], form: str) -> None:
-    """The products that stand for parts of one layer quantise their input once."""
+    """Replaces each linear layer with an integer product. The parts of a split layer share one input."""
     editor = Editor(graph, "integer")
     parts: dict[tuple[str, str], list[Vectors]] = defaultdict(list)
     for node in graph.node:
@@ -104,7 +105,7 @@ def _weight(edit: Editor, node: onnx.NodeProto) -> Vectors | None:
 def _quantise_input(
     edit: Editor, name: str, peak: Vectors, weight: Vectors
 ) -> tuple[Vectors, list[str], str | None]:
-    """What each channel was divided by; the integers, scale and zero point; what each token was, if any."""
+    """Returns each channel's divisor, the quantised input with its scale and zero, and any token scales."""
     add = edit.add
     # SmoothQuant: move half of each input channel's outliers into the weights, which have room.
     smoothing = np.sqrt(peak.clip(1e-5) / np.abs(weight).max(axis=1).clip(1e-5))

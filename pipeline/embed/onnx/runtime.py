@@ -1,5 +1,6 @@
-"""The CPU runtime: an exported graph on ONNX Runtime, one unpadded text a core."""
+"""Runs an exported graph on ONNX Runtime. Each core embeds one unpadded text at a time."""
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,21 +13,27 @@ from ragline.pipeline.embed.vectors import Vectors
 from ragline.pipeline.system import machine
 from ragline.schemas.recipe import EmbeddingVersion
 
-# isort: split
-import onnxruntime  # After the modules above, which turn its telemetry off.
-
-onnxruntime.disable_telemetry_events()
+# ONNX Runtime reads this variable once, during its import. Its API can stop telemetry only after the first
+# event was sent. `os.environ` stays as it is, and the variable is put back for the host app's own children.
+os.putenv("ORT_DISABLE_TELEMETRY", "1")
+try:
+    import onnxruntime
+finally:
+    os.unsetenv("ORT_DISABLE_TELEMETRY")
+    if "ORT_DISABLE_TELEMETRY" in os.environ:
+        os.putenv("ORT_DISABLE_TELEMETRY", os.environ["ORT_DISABLE_TELEMETRY"])
+onnxruntime.disable_telemetry_events()  # The host app may have imported it first.
 
 ENGINE: str = onnxruntime.__version__
 GRAPH = "model.onnx"
 
 
 def open_session(graph: Path, optimise_into: Path | None = None) -> onnxruntime.InferenceSession:
-    """Open a graph as it is, or optimise it and save the result. Saved weights are mapped, not read."""
+    """Opens a graph as it is, or optimises it and saves the result. Saved weights are memory-mapped."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    options.enable_mem_pattern = False  # It plans for one input length.
+    options.enable_mem_pattern = False  # The pattern would suit only one input length.
     if optimise_into:
         options.optimized_model_filepath = str(optimise_into / GRAPH)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
@@ -56,7 +63,7 @@ class TunedEmbedder:
         return rows
 
     def embed_query(self, text: str) -> Vectors:
-        [ids] = self._tokenizer.encode([self._version.query_prompt + vectors.encodable(text)])
+        [ids] = self._tokenizer.encode([self._version.query_prompt + text])
         return self._run(ids[: min(vectors.window(self._version), vectors.LONGEST_QUERY)])
 
     def _run(self, ids: list[int]) -> Vectors:

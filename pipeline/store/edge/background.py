@@ -11,7 +11,7 @@ import qdrant_edge as edge
 
 from ragline.pipeline.store import native_id
 from ragline.pipeline.store.edge import shard_files, wire
-from ragline.pipeline.store.edge.shard import PAGE, SPARE_BYTES, Shard, count
+from ragline.pipeline.store.edge.shard import PAGE, SPARE_BYTES, Shard, add_changes
 from ragline.pipeline.store.edge.upkeep import due, read_tally, write_tally
 from ragline.schemas.errors import RaglineError
 
@@ -20,7 +20,7 @@ _log = logging.getLogger("ragline")
 
 
 def optimise(shard: Shard, dimension: int) -> None:
-    """If too little has changed, the shard stays closed."""
+    """Does the shard's upkeep if it is due. Otherwise the shard is not even opened."""
     if not shard.exists() or not (due(shard.folder) or shard.upkeep.folder.exists()):
         return
     with shard.upkeep.claim() as claim:
@@ -31,9 +31,9 @@ def optimise(shard: Shard, dimension: int) -> None:
             if due(shard.folder) and _room_for_copies(shard.folder):
                 _optimise(shard, dimension, claim)
         except (OSError, RaglineError) as error:
-            if shard.upkeep.journal.exists():  # Else it was called off.
+            if shard.upkeep.journal.exists():  # Without a journal, it was cancelled.
                 _log.warning("%s was not optimised, and serves as it is: %s", shard.folder, error)
-                with shard.held():  # So that not every sync pays for the same failure.
+                with shard.held():  # Resets the tally, so that the next sync does not repeat the failure.
                     if tally := read_tally(shard.folder):
                         write_tally(shard.folder, tally[0], 0)
         finally:
@@ -41,7 +41,7 @@ def optimise(shard: Shard, dimension: int) -> None:
 
 
 @contextmanager
-def called_off(shard: Shard) -> Iterator[None]:
+def cancelled(shard: Shard) -> Iterator[None]:
     """Stops an upkeep that is under way, removes its copy, and lets no other begin."""
     shard.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     with shard.upkeep.claim(insist=True):
@@ -50,7 +50,7 @@ def called_off(shard: Shard) -> Iterator[None]:
 
 
 def _room_for_copies(folder: Path) -> bool:
-    """For the copy, and for the segments that the optimiser builds before it deletes the old ones."""
+    """Whether the disk has room for the copy, and for new segments beside the copy's old ones."""
     needed = 3 * shard_files.used_bytes(folder) + 2 * SPARE_BYTES
     if not (enough := shutil.disk_usage(folder.parent).free >= needed):
         _log.warning("Optimising the index waits for %d MB of free disk.", needed >> 20)
@@ -67,7 +67,7 @@ def _optimise(shard: Shard, dimension: int, claim: int) -> None:
         shard_files.mirror(shard.folder, upkeep.copy, since)
     upkeep.optimise_copy(dimension, claim)
     offset = 0
-    for _ in range(_ROUNDS):  # Each leaves less for the last, which keeps everyone waiting.
+    for _ in range(_ROUNDS):  # Each round leaves less for the last one, which blocks other users.
         offset = _carry_over(shard, offset)
     with shard.held():
         _carry_over(shard, offset)
@@ -78,7 +78,7 @@ def _optimise(shard: Shard, dimension: int, claim: int) -> None:
 
 
 def _carry_over(shard: Shard, offset: int) -> int:
-    """Brings the journal's points up to date in the copy, from an offset to the one returned."""
+    """Repeats in the copy the writes that the journal lists from `offset` on. Returns the next offset."""
     with shard.held():
         ids, offset = shard.upkeep.noted(offset)
     if ids:
@@ -92,11 +92,12 @@ def _carry_over(shard: Shard, offset: int) -> int:
                 if records:
                     copy.update(edge.UpdateOperation.upsert_points(wire.copies(records)))
             copy.flush()
-            count(shard.upkeep.copy, copy, len(ids))
+            add_changes(shard.upkeep.copy, copy, len(ids))
     return offset
 
 
 def _clear(shard: Shard) -> None:
+    """Removes the upkeep's folder, after undoing any interrupted swap."""
     if shard.upkeep.folder.exists():
         with shard.held():
             shard.upkeep.recover()

@@ -1,4 +1,4 @@
-"""A program that optimises a shard, given its folder and dimension. It ends when its input closes."""
+"""The child process that optimises a shard. Its arguments are the folder and the vectors' dimension."""
 
 import os
 import signal
@@ -23,7 +23,7 @@ def optimise(folder: str, dimension: int) -> None:
         hnsw_config=edge.HnswIndexConfig(
             m=16, ef_construct=32, full_scan_threshold=_EXACT_POINTS * dimension * 4 // 1024, payload_m=0
         ),
-        # When it is worth it has been decided, so a segment of any size is indexed.
+        # The caller has decided that upkeep is due, so a segment of any size is indexed.
         optimizers=edge.EdgeOptimizersConfig(
             deleted_threshold=0.1,
             vacuum_min_vector_number=100,
@@ -39,7 +39,7 @@ def optimise(folder: str, dimension: int) -> None:
 
 
 def main() -> None:
-    """Edge holds the GIL, so it takes one process to work and another to watch the input."""
+    """Edge holds the GIL while it optimises, so a forked worker does that while this follows the parent."""
     if not (worker := os.fork()):
         optimise(sys.argv[1], int(sys.argv[2]))
         return

@@ -23,7 +23,7 @@ _BYTES_A_POINT = 50_000
 
 
 class Shard:
-    """We keep it open between calls, and close it when another process waits."""
+    """A shard's lock and Edge handle. It stays open between calls, until another process waits for it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -31,8 +31,8 @@ class Shard:
         self._lock = FairLock(folder)
         self._mutex = threading.RLock()
         self._open: edge.EdgeShard | None = None
-        self._config: BinaryIO | None = None  # Kept open, so that no new file can get its inode.
-        self._holds = 0
+        self._config: BinaryIO | None = None  # Kept open, so that `_deleted` can trust its inode number.
+        self._holds = 0  # The depth of nested `held` blocks.
 
     def exists(self) -> bool:
         config = self.folder / shard_files.CONFIG
@@ -46,10 +46,10 @@ class Shard:
 
     @contextmanager
     def held(self, patience: float | None = None) -> Iterator[None]:
-        """Keeps others out. The lock is ours while we are in here or the shard is open."""
+        """Excludes other threads and processes. The file lock is kept afterwards if the shard is open."""
         deadline = None if patience is None else time.monotonic() + patience
         if not self._mutex.acquire(timeout=-1 if patience is None else patience):
-            raise self._lock.busy()  # Another of our threads waits for it.
+            raise self._lock.busy()  # Another of our threads is waiting for the file lock.
         try:
             if not self._holds:
                 if self._open and (self._lock.wanted() or self._deleted()):
@@ -68,12 +68,14 @@ class Shard:
 
     @contextmanager
     def closed(self) -> Iterator[None]:
+        """Holds the shard and closes it, so that its folder can be moved or deleted."""
         with self.held():
             self.close()
             yield
 
     @contextmanager
     def opened(self, patience: float | None = None) -> Iterator[edge.EdgeShard]:
+        """Holds the shard and yields Edge's handle. `patience` is the most seconds to wait for it."""
         with self.held(patience), self.explained():
             if not self._open:
                 if not self.exists():
@@ -103,12 +105,13 @@ class Shard:
                         self._lock.release()
 
     def check_room(self, points: int) -> None:
-        """Edge maps sparse files into memory, so a write to a full disk would kill the process (SIGBUS)."""
+        """Raises if the disk is nearly full: a write to Edge's memory-mapped files would cause SIGBUS."""
         if self._free() < (needed := SPARE_BYTES + points * _BYTES_A_POINT):
             raise self._full(needed)
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Turns Edge's errors into Ragline's."""
         try:
             yield
         except BaseException as error:
@@ -140,6 +143,7 @@ class Shard:
         return not (self._config and os.path.samestat(found, os.fstat(self._config.fileno())))
 
     def _give_way(self, shard: edge.EdgeShard) -> None:
+        """A background thread that closes the idle shard when another process waits for it."""
         while self._open is shard:
             time.sleep(0.02)
             with self._mutex:
@@ -147,7 +151,7 @@ class Shard:
                     self.close()
 
 
-def count(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
-    """Adds to the shard's tally. Where a crash has lost that, every point counts as a change."""
+def add_changes(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
+    """Adds changes to the shard's tally. If a crash has lost the tally, every point counts as a change."""
     points, tally = shard.info().points_count, read_tally(folder)
     write_tally(folder, points, tally[1] + changes if tally else points)

@@ -1,4 +1,4 @@
-"""A shard's folder as plain files, most of which are sparse."""
+"""Lists, copies and removes shard folders without opening them in Edge. Most of their files are sparse."""
 
 import errno
 import mmap
@@ -11,7 +11,7 @@ from pathlib import Path
 from ragline.schemas.ledger import OwnerMark
 
 CONFIG = "edge_config.json"
-UPKEEP = ".upkeep"  # Added to a shard's name, the folder of its upkeep.
+UPKEEP = ".upkeep"  # The suffix of the folder in which a shard's copy is optimised.
 _BLOCK = 2**20
 _MADV_POPULATE_READ = 22  # Linux 5.14 or later.
 
@@ -21,12 +21,12 @@ def shards(parent: Path) -> list[Path]:
 
 
 def alias_of(shard: Path) -> str:
-    """A shard's name is the alias and the number of its generation."""
+    """The alias in a shard's name, which is `ALIAS-GENERATION`."""
     return shard.name.rsplit("-", 1)[0]
 
 
 def read_mark(shard: Path) -> OwnerMark | None:
-    """Which ledger last wrote to any generation of this alias. Older releases left no mark."""
+    """The mark of the ledger that last wrote to any generation of this alias, if there is one."""
     try:
         ledger, commit = mark_file(shard).read_text().split()
         return OwnerMark(ledger, int(commit))
@@ -35,7 +35,7 @@ def read_mark(shard: Path) -> OwnerMark | None:
 
 
 def write_mark(shard: Path, mark: OwnerMark) -> None:
-    """Call it under the ledger's write lock. The mark of one ledger never goes back."""
+    """Saves a mark, unless that ledger has a later one. Call it under the ledger's write lock."""
     old = read_mark(shard)
     if not old or old.ledger != mark.ledger or old.commit < mark.commit:
         draft = mark_file(shard).with_suffix(".draft")
@@ -48,7 +48,7 @@ def mark_file(shard: Path) -> Path:
 
 
 def remove(folder: Path) -> None:
-    (folder / CONFIG).unlink(missing_ok=True)  # From here on, it does not exist.
+    (folder / CONFIG).unlink(missing_ok=True)  # First, so that a half-removed shard counts as gone.
     if folder.exists():
         shutil.rmtree(folder)
 
@@ -69,12 +69,12 @@ def used_bytes(folder: Path) -> int:
 
 
 def can_be_mapped(folder: Path) -> bool:
-    """Edge reads its vectors and payload indexes whole when it opens a shard.
+    """Whether Edge can open the shard on a full disk without being killed by SIGBUS.
 
-    On tmpfs, reading a hole takes room. If there is none, this reports what would kill Edge with SIGBUS.
+    Edge reads all vectors and payload indexes when it opens a shard, and on tmpfs reading a hole takes room.
     """
     patterns = ("segments/*/vector_storage*/vectors/*.mmap", "segments/*/payload_index/*/*.dat")
-    for path in (it for pattern in patterns for it in folder.glob(pattern) if it.stat().st_size):
+    for path in (found for pattern in patterns for found in folder.glob(pattern) if found.stat().st_size):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             try:
                 mapped.madvise(_MADV_POPULATE_READ)
@@ -84,7 +84,7 @@ def can_be_mapped(folder: Path) -> bool:
 
 
 def mirror(source: Path, target: Path, since: float = 0) -> None:
-    """Copies the files that the target lacks or that changed since then. Exact only if nobody writes."""
+    """Copies the files that are new or changed after `since`. The copy is exact only if nobody writes."""
     target.mkdir(exist_ok=True)
     names = set(os.listdir(source))
     for gone in [path for path in target.iterdir() if path.name not in names]:
@@ -94,7 +94,8 @@ def mirror(source: Path, target: Path, since: float = 0) -> None:
         with suppress(FileNotFoundError):
             if old.is_dir():
                 mirror(old, new, since)
-            # The log is mapped, so its times may lag, and a short one would repeat operation numbers.
+            # The write-ahead log (open-*) is always copied: it is memory-mapped, so its times may lag, and
+            # an outdated copy would repeat operation numbers.
             elif not new.exists() or name.startswith("open-") or old.stat().st_ctime >= since:
                 _copy(old, new)
 
@@ -113,14 +114,14 @@ def sync(path: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Leaves holes where the source has holes or blocks of zeros."""
+    """Copies a file, and leaves holes where it has holes or blocks of zeros."""
     with source.open("rb", buffering=0) as old, target.open("wb") as new:
         size, at = os.fstat(old.fileno()).st_size, 0
         while at < size:
             try:
                 at = old.seek(at, os.SEEK_DATA)
             except OSError as error:
-                if error.errno != errno.ENXIO:  # Which means that only a hole is left.
+                if error.errno != errno.ENXIO:  # ENXIO means that only a hole is left.
                     raise
                 break
             end = old.seek(at, os.SEEK_HOLE)

@@ -1,4 +1,4 @@
-"""Qdrant Edge: Qdrant's engine in our process, with a folder for each generation."""
+"""The `Store` on Qdrant Edge, which is Qdrant's engine as a library. Each generation is one shard folder."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -7,9 +7,9 @@ from typing import Any
 
 import qdrant_edge as edge
 
-from ragline.pipeline.store import Found, Point, Query, check_points, native_id
+from ragline.pipeline.store import Found, Point, Query, check_points, native_id, read_point
 from ragline.pipeline.store.edge import background, shard_files, wire
-from ragline.pipeline.store.edge.shard import PAGE, Shard, count
+from ragline.pipeline.store.edge.shard import PAGE, Shard, add_changes
 from ragline.schemas.ledger import OwnerMark
 from ragline.schemas.payload import BM25, DENSE, INDEXED_FIELDS
 from ragline.schemas.recipe import EmbeddingVersion
@@ -19,19 +19,16 @@ SEARCH_PATIENCE = 8.0  # Seconds that a search waits for the shard. A writer hol
 
 class EdgeStore:
     def __init__(self, folder: Path, embedding: EmbeddingVersion) -> None:
+        self.location = str(folder)
         self._folder = folder
         self._embedding = embedding
         self._shard = Shard(folder)
-
-    @property
-    def location(self) -> str:
-        return str(self._folder)
 
     def exists(self) -> bool:
         return self._shard.exists()
 
     def create(self, mark: OwnerMark) -> None:
-        with background.called_off(self._shard):
+        with background.cancelled(self._shard):
             self._replace(())
         self.mark(mark)
 
@@ -57,29 +54,27 @@ class EdgeStore:
 
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
         records, after = self._records(start and native_id(start))
-        return list(map(wire.from_edge, records)), None if after is None else str(after)
+        return list(map(read_point, records)), None if after is None else str(after)
 
     def marks(self) -> list[OwnerMark]:
         mark = shard_files.read_mark(self._folder)
         return [mark] if mark else []
 
     def mark(self, mark: OwnerMark) -> None:
-        with suppress(FileNotFoundError):  # The write that follows says that the index is gone.
+        with suppress(FileNotFoundError):  # The next write will report that the index is gone.
             shard_files.write_mark(self._folder, mark)
-
-    # The ledger's live row is a shard's alias.
 
     def aliased(self) -> tuple[str, str] | None:
         return self.location, self._embedding.id
 
     def take_alias(self) -> None:
-        pass
+        """Does nothing: shards have no alias, and the ledger alone says which one is live."""
 
     def optimise(self) -> None:
         background.optimise(self._shard, self._embedding.dimension)
 
     def scrub(self) -> None:
-        """Deleted points stay in a shard's segments and log, so the others move to a new one."""
+        """Copies the remaining points to a new shard, since deleted ones stay in the segments and the log."""
 
         def pages() -> Iterator[list[edge.Point]]:
             start = None
@@ -89,14 +84,14 @@ class EdgeStore:
                 if start is None:
                     return
 
-        with background.called_off(self._shard):
+        with background.cancelled(self._shard):
             try:
                 self._replace(pages())
             finally:  # After a failure, such as a full disk, half a copy would only take up room.
                 shard_files.remove(self._folder.with_suffix(".new"))
 
     def drop(self) -> None:
-        with background.called_off(self._shard), self._shard.closed():
+        with background.cancelled(self._shard), self._shard.closed():
             for folder in (self._folder.with_suffix(".new"), self._folder.with_suffix(".old"), self._folder):
                 shard_files.remove(folder)
 
@@ -108,7 +103,7 @@ class EdgeStore:
             return shard.scroll(edge.ScrollRequest(start, PAGE, with_payload=True, with_vector=True))
 
     def _replace(self, pages: Iterable[list[edge.Point]]) -> None:
-        """Builds the shard aside, so that a crash leaves none or a whole one."""
+        """Builds a new shard in another folder and swaps it in, so that a crash never leaves half a shard."""
         aside = self._folder.with_suffix(".new")
         shard_files.remove(aside)
         self._shard.check_room(0)
@@ -126,7 +121,7 @@ class EdgeStore:
                 self._shard.check_room(len(page))
                 shard.update(edge.UpdateOperation.upsert_points(page))
             shard.flush()
-            count(aside, shard, 0)
+            add_changes(aside, shard, 0)
         shard_files.remove(old := self._folder.with_suffix(".old"))
         with self._shard.closed():
             if self._folder.exists():
@@ -140,4 +135,4 @@ class EdgeStore:
             self._shard.upkeep.note(ids)
             shard.update(operation)
             shard.flush()
-            count(self._folder, shard, len(ids))
+            add_changes(self._folder, shard, len(ids))

@@ -1,4 +1,4 @@
-"""Our points and queries in Qdrant Edge's types, and back."""
+"""Converts our points and queries to Qdrant Edge's types."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,13 +13,6 @@ _EF = 256
 
 def to_edge(point: Point) -> edge.Point:
     return edge.Point(point.id, {DENSE: point.dense, BM25: _sparse(point.bm25)}, point.payload)
-
-
-def from_edge(record: edge.Record) -> Point:
-    vectors: Any = record.vector or {}
-    sparse = vectors.get(BM25)
-    bm25 = dict(zip(sparse.indices, sparse.values, strict=True)) if sparse else {}
-    return Point(str(record.id), vectors.get(DENSE, []), bm25, record.payload or {})
 
 
 def copies(records: Iterable[edge.Record]) -> list[edge.Point]:

@@ -1,7 +1,6 @@
 """A qdrant-client whose requests are retried, and whose failures are Ragline's errors."""
 
 import re
-import time
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import unquote, urlsplit
@@ -10,6 +9,7 @@ import httpx
 from qdrant_client import QdrantClient
 from qdrant_client.http.exceptions import ResponseHandlingException
 
+from ragline.pipeline.system.retries import Backoff, retry_after
 from ragline.schemas.config import QdrantSettings
 from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 
@@ -22,7 +22,7 @@ _GONE = re.compile(r"Collection `?([\w-]+)`? (doesn't exist|not found)")
 
 
 class Conflict(RaglineError):
-    """The collection to be made is there already."""
+    """The collection that was to be created exists already."""
 
 
 def connect(settings: QdrantSettings) -> QdrantClient:
@@ -31,7 +31,7 @@ def connect(settings: QdrantSettings) -> QdrantClient:
         client = QdrantClient(
             url=_address(settings),
             port=None,  # Else a URL without a port gets 6333.
-            # As `api_key`, it draws a warning for every http:// URL, loopback too.
+            # The `api_key` argument would log a warning for every http:// URL, even on loopback.
             headers={"api-key": _key(settings)} if _key(settings) else None,
             auth=(unquote(url.username), unquote(url.password or "")) if url.username else None,
             timeout=settings.timeout_seconds,
@@ -49,7 +49,7 @@ def connect(settings: QdrantSettings) -> QdrantClient:
 
 
 def check_version(client: QdrantClient, settings: QdrantSettings) -> None:
-    """An older server ignores the corpus of a BM25 query without a word."""
+    """Refuses an older server, which would silently ignore the corpus of a BM25 query."""
     try:
         version = client.info().version
     except ResponseHandlingException:
@@ -67,8 +67,10 @@ def check_version(client: QdrantClient, settings: QdrantSettings) -> None:
 def _send(
     settings: QdrantSettings, request: httpx.Request, send: Callable[[httpx.Request], httpx.Response]
 ) -> httpx.Response:
-    for pause in (*PAUSES, None):
-        asked = 0
+    """Middleware that retries timeouts, 408, 429 and 5xx, and raises Ragline's errors for any failure."""
+    backoff = Backoff(PAUSES, _LONGEST_PAUSE)
+    while True:
+        asked = 0.0
         try:
             response = send(request)
         except ResponseHandlingException as error:
@@ -86,15 +88,12 @@ def _send(
             problem = f"{response.status_code} {reason}"
             if response.status_code not in (408, 429) and not response.is_server_error:
                 raise _refusal(settings, request, response.status_code, reason)
-            header = response.headers.get("retry-after", "")
-            asked = int(header) if header.isdecimal() else 0
-        if pause is None or asked > _LONGEST_PAUSE:
-            break
-        time.sleep(max(pause, asked))
-    raise TransientError(
-        f"Qdrant at {_address(settings)} is out of reach or busy ({problem}). "
-        "The ledger is whole. Run the command again when it is back."
-    )
+            asked = retry_after(response.headers)
+        if not backoff.wait(asked):
+            raise TransientError(
+                f"Qdrant at {_address(settings)} is out of reach or busy ({problem}). "
+                "The ledger is whole. Run the command again when it is back."
+            )
 
 
 def _refusal(settings: QdrantSettings, request: httpx.Request, status: int, reason: str) -> RaglineError:

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ragline.pipeline.store import Found, Point, Query, check_points, native_id
+from ragline.pipeline.store import Found, Point, Query, check_points, native_id, read_point
+from ragline.pipeline.system.retries import Backoff
 from ragline.schemas.config import QdrantSettings
 from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 from ragline.schemas.ledger import OwnerMark
@@ -26,8 +27,8 @@ _MARK_SECONDS = 30  # A long run writes its mark this often.
 LAG_PAUSES = (0.2, 0.8, 2.0)  # Seconds to wait for a peer that lags behind the others.
 # Keys of a collection's metadata. The state goes from `creating` through `loading` to `ready`.
 _LEDGER, _COMMIT, _STATE = "ragline_ledger", "ragline_commit", "ragline_state"
-# The default ordering lets replicas apply our writes in another order. `medium` would go on while a
-# shard's leader is down, but it confirms writes that the leader lacks before the cluster has called it dead.
+# The default ordering lets replicas apply our writes in another order. `medium` would go on while a shard's
+# leader is down, but until the cluster declares the leader dead, it confirms writes that the leader lacks.
 _DURABLE: dict[str, Any] = {"wait": True, "ordering": "strong"}
 _log = logging.getLogger("ragline")
 
@@ -35,21 +36,15 @@ _log = logging.getLogger("ragline")
 class ServerStore:
     def __init__(self, settings: QdrantSettings, name: str, embedding: EmbeddingVersion) -> None:
         self._settings = settings
-        self._name = name
+        self.location = self._name = name
         self._embedding = embedding
-        self._mutex = threading.Lock()
         self._connected: QdrantClient | None = None
-        self._ours = False  # The last look at the collection found Ragline's metadata.
-        self._limits: dict[str, Any] = {}  # What the collection's strict mode allowed at the last look.
-        self._version_checked = False
+        self._ours = False  # Whether the collection had Ragline's metadata when it was last read.
+        self._limits: dict[str, Any] = {}  # The limits of its strict mode, from the same reply.
         self._marking = threading.RLock()
         self._latest_mark: OwnerMark | None = None
         self._mark_is_unsent = False
         self._defer_marks_until = 0.0
-
-    @property
-    def location(self) -> str:
-        return self._name
 
     def exists(self) -> bool:
         return self._state() in ("loading", "ready")
@@ -62,7 +57,7 @@ class ServerStore:
         metadata = {f"embedding_{key}": value for key, value in embedding.items()}
         metadata |= {_LEDGER: mark.ledger, _COMMIT: mark.commit, _STATE: "creating"}
         layout = wire.collection(self._settings, self._embedding.dimension)
-        with suppress(client.Conflict):  # A try whose answer was lost has made it.
+        with suppress(client.Conflict):  # An earlier attempt created it, and its reply was lost.
             self._client.create_collection(self._name, metadata=metadata, **layout)
         for field, schema in wire.indexes().items():
             self._confirm(self._writer.create_payload_index(self._name, field, schema, **_DURABLE))
@@ -86,30 +81,28 @@ class ServerStore:
 
         requests = [wire.request(query, self._limits) for query in queries]
         answers = self._client.query_batch_points(self._name, requests) if requests else []
-        return [[Found(str(hit.id), hit.score, hit.payload or {}) for hit in it.points] for it in answers]
+        return [[Found(str(hit.id), hit.score, hit.payload or {}) for hit in hits.points] for hits in answers]
 
     def count(self) -> int:
         return self._client.count(self._name, exact=self._limits.get("search_allow_exact", True)).count
 
     def page(self, start: str | None) -> tuple[list[Point], str | None]:
-        from ragline.pipeline.store.server import wire
-
         offset = None if start is None else native_id(start)
         records, after = self._client.scroll(self._name, limit=_PAGE, offset=offset, with_vectors=True)
-        return [wire.point(record) for record in records], None if after is None else str(after)
+        return list(map(read_point, records)), None if after is None else str(after)
 
     def marks(self) -> list[OwnerMark]:
         name, aliased = self._behind_alias()
         own = aliased if name == self._name else self._own_metadata()
         marks = [OwnerMark(own[_LEDGER], own[_COMMIT])] if own else []
         if marks and (latest := self._latest_mark) and latest.ledger == marks[0].ledger:
-            marks = [max(marks[0], latest)]  # Ours may be unsent, or this peer may lag.
+            marks = [max(marks[0], latest)]  # Our latest mark may be deferred, or this peer may lag.
         if aliased and name != self._name:
             marks.append(OwnerMark(aliased[_LEDGER], aliased[_COMMIT]))
         return marks
 
     def mark(self, mark: OwnerMark) -> None:
-        """Writes a run's first mark at once, which stops every copy of the ledger from before the run.
+        """Writes a run's first mark at once, so that any older copy of the ledger is refused from then on.
 
         A change of metadata goes through the consensus of the whole cluster. So the marks that follow
         are written only now and then, and the last one by `optimise`, `take_alias` or `close`.
@@ -128,10 +121,10 @@ class ServerStore:
         return (name, metadata["embedding_version"]) if name and metadata else None
 
     def take_alias(self) -> None:
-        """CreateAlias overwrites. A delete before it would not be undone if it then failed."""
+        """Overwrites the alias with CreateAlias alone. A delete first could leave no alias on failure."""
         from ragline.pipeline.store.server import wire
 
-        self._behind_alias()
+        self._behind_alias()  # Raises if another app owns the alias.
         self._send_last_mark()
         self._writer.update_collection_aliases([wire.alias(self._settings.alias, self._name)])
 
@@ -144,7 +137,7 @@ class ServerStore:
             self._writer.update_collection(self._name, hnsw_config=graph, metadata={_STATE: "ready"})
 
     def scrub(self) -> None:
-        """A server vacuums its segments in its own time, and has no request for it."""
+        """Does nothing: a server vacuums its segments by itself, and has no request for it."""
 
     def drop(self) -> None:
         with self._marking:
@@ -158,31 +151,27 @@ class ServerStore:
             self._send_last_mark()
         except RaglineError as error:  # It must not hide the error that ended the run.
             _log.warning("The last write to %s was not noted in its metadata: %s", self._name, error)
-        with self._mutex:
-            client, self._connected = self._connected, None
-        if client:
-            client.close()
+        # Another thread may be in a request. QdrantClient closes itself when its last user lets go of it.
+        self._connected = None
 
     @property
     def _client(self) -> "QdrantClient":
         from ragline.pipeline.store.server.client import check_version, connect
 
-        with self._mutex:
-            client = self._connected = self._connected or connect(self._settings)
-        if not self._version_checked:
-            check_version(client, self._settings)
-            self._version_checked = True
+        if (client := self._connected) is None:
+            check_version(client := connect(self._settings), self._settings)
+            self._connected = client
         return client
 
     @property
     def _writer(self) -> "QdrantClient":
-        """The client, once the collection is known not to be a stranger's."""
+        """The client, after checking that the collection does not belong to another app."""
         if not self._ours:
             self._own_metadata()
         return self._client
 
     def _send_last_mark(self) -> None:
-        """Runs outside the write lock, so it leaves a later mark or a new owner's mark as it is."""
+        """Writes the deferred mark. This runs outside the write lock, so it never replaces a newer mark."""
         with self._marking:
             if self._mark_is_unsent and (mark := self._latest_mark):
                 found = self._own_metadata()
@@ -191,30 +180,30 @@ class ServerStore:
             self._mark_is_unsent, self._defer_marks_until = False, 0.0
 
     def _state(self) -> str | None:
-        """A peer that lags still says `creating` of a finished collection, so that answer is asked again."""
-        for pause in (0, *LAG_PAUSES):
-            time.sleep(pause)
+        """The collection's state. `creating` is read again, since it may come from a lagging peer."""
+        backoff = Backoff(LAG_PAUSES)
+        while True:
             state: str | None = self._own_metadata().get(_STATE)
-            if state != "creating":
-                break
-        return state
+            if state != "creating" or not backoff.wait():
+                return state
 
     def _own_metadata(self) -> dict[str, Any]:
         return self._metadata(self._name, f"The collection {self._name}")
 
     def _behind_alias(self) -> tuple[str | None, dict[str, Any]]:
+        """The name and metadata of the collection that the alias points to."""
         alias = self._settings.alias
         for found in self._client.get_aliases().aliases:
             if found.alias_name == alias:
                 name = found.collection_name
                 return name, self._metadata(name, f"The alias {alias} points to {name}, which")
         # Not `collection_exists`, which also says yes to an alias that was made a moment ago.
-        if any(it.name == alias for it in self._client.get_collections().collections):
-            raise _strangers(f"{alias} is the name of a collection, so it cannot be Ragline's alias")
+        if any(found.name == alias for found in self._client.get_collections().collections):
+            raise _not_ours(f"{alias} is the name of a collection, so it cannot be Ragline's alias")
         return None, {}
 
     def _metadata(self, name: str, subject: str) -> dict[str, Any]:
-        """Empty if there is no such collection. Refuses a stranger's."""
+        """A collection's metadata, which is empty if it does not exist. Raises if another app made it."""
         try:
             config = self._client.get_collection(name).config
         except CollectionLost:
@@ -225,7 +214,7 @@ class ServerStore:
             self._ours = ours
             self._limits = strict.model_dump(exclude_none=True) if strict and strict.enabled else {}
         if not ours:
-            raise _strangers(f"{subject} was not made by Ragline")
+            raise _not_ours(f"{subject} was not made by Ragline")
         return metadata
 
     def _confirm(self, result: "models.UpdateResult") -> None:
@@ -236,5 +225,5 @@ class ServerStore:
             )
 
 
-def _strangers(problem: str) -> RaglineError:
+def _not_ours(problem: str) -> RaglineError:
     return RaglineError(f"{problem}. It was left untouched. Set another qdrant.alias, or remove it yourself.")

@@ -1,4 +1,4 @@
-"""Our points, queries and settings as qdrant-client's models, and back."""
+"""Converts our points, queries and settings to qdrant-client's models."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ def collection(settings: QdrantSettings, dimension: int) -> dict[str, Any]:
         "shard_number": settings.shards,
         "replication_factor": settings.replicas,
         "on_disk_payload": True,
-        "hnsw_config": graph(0),  # None until the bulk load is over.
+        "hnsw_config": graph(0),  # No graph is built until the first load is over.
         "quantization_config": scalar if settings.quantisation == "scalar" else None,
     }
 
@@ -48,6 +48,7 @@ def alias(name: str, collection: str) -> models.CreateAliasOperation:
 
 
 def batches(points: Sequence[Point], most: int | None = None) -> Iterator[list[models.PointStruct]]:
+    """Groups the points into requests within the size limit, and of `most` points at most."""
     batch: list[models.PointStruct] = []
     total = 0
     for point in points:
@@ -63,7 +64,7 @@ def batches(points: Sequence[Point], most: int | None = None) -> Iterator[list[m
 
 
 def request(query: Query, limits: Mapping[str, Any] | None = None) -> models.QueryRequest:
-    """`limits` are those of the collection's strict mode, which refuses a wider search than it allows."""
+    """Builds a query within `limits`, which are those of the collection's strict mode."""
     shared: dict[str, Any] = {
         "filter": _filter(query.where),
         "limit": query.limit,
@@ -87,20 +88,15 @@ def request(query: Query, limits: Mapping[str, Any] | None = None) -> models.Que
     return models.QueryRequest(query=query.vector, using=DENSE, params=params, **shared)
 
 
-def point(record: models.Record) -> Point:
-    vectors: Any = record.vector or {}
-    sparse = vectors.get(BM25)
-    bm25 = dict(zip(sparse.indices, sparse.values, strict=True)) if sparse else {}
-    return Point(str(record.id), vectors.get(DENSE, []), bm25, record.payload or {})
-
-
 def _sparse(vector: Sparse) -> models.SparseVector:
     return models.SparseVector(indices=list(vector), values=list(vector.values()))
 
 
 def _filter(where: Where) -> models.Filter:
-    def conditions(some: Sequence[Condition]) -> list[Any]:
-        return [models.FieldCondition(key=key, match=models.MatchAny(any=list(it))) for key, it in some]
+    def conditions(pairs: Sequence[Condition]) -> list[Any]:
+        return [
+            models.FieldCondition(key=key, match=models.MatchAny(any=list(values))) for key, values in pairs
+        ]
 
     periods = [
         models.FieldCondition(key=key, range=models.DatetimeRange.model_validate({"gte": a, "lt": b}))

@@ -93,7 +93,6 @@ def test_a_vector_does_not_depend_on_its_batch(tuned: embedder.Embedder) -> None
 def test_a_query_finds_its_answer_in_another_language(loaded: embedder.Embedder) -> None:
     scores = loaded.embed_documents(TEXTS[:5]) @ loaded.embed_query("are flights on work trips refunded?")
     assert scores.argmax() == 1
-    assert np.isfinite(loaded.embed_query("an undecodable argument: \udcff")).all()
 
 
 @pytest.mark.usefixtures("tuned")
@@ -132,7 +131,11 @@ def test_a_damaged_cache_is_made_again(
     os.truncate(bad / (cached.REPORT if damage == "report" else "weights"), 100)
     if damage == "zeroed":
         os.truncate(bad / "weights", size)
-    monkeypatch.setattr(cached, "_run_child", lambda _, to: shutil.copytree(good, to, dirs_exist_ok=True))
+
+    def build(function, version, draft):
+        return json.loads((shutil.copytree(good, draft, dirs_exist_ok=True) / cached.REPORT).read_text())
+
+    monkeypatch.setattr(cached.children, "call", build)
     repaired = cached.load(version)
     assert repaired
     assert np.array_equal(

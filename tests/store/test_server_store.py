@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import traceback
+from unittest.mock import Mock
 
 import pytest
 from qdrant_client import models
@@ -51,7 +52,7 @@ def test_the_client_is_not_imported_before_a_request():
 def test_a_new_collection_follows_the_settings(qdrant):
     qdrant.api_key = "key"
     open_store(qdrant, api_key="key\n", shards=3, replicas=2, quantisation="scalar").create(MARK)
-    [body] = [it.body for it in qdrant.sent("create")]
+    [body] = [request.body for request in qdrant.sent("create")]
     assert (body["shard_number"], body["replication_factor"], body["on_disk_payload"]) == (3, 2, True)
     assert body["quantization_config"] == {"scalar": {"type": "int8"}}
     assert (body["hnsw_config"], body["sparse_vectors"]) == ({"m": 0}, {"bm25": {"modifier": "idf"}})
@@ -74,13 +75,13 @@ def test_the_graph_is_asked_for_once(qdrant, store):
     qdrant.requests.clear()
     store.optimise()
     store.optimise()
-    assert [it.action for it in qdrant.requests] == ["describe", "update", "describe"]
+    assert [request.action for request in qdrant.requests] == ["describe", "update", "describe"]
     assert qdrant.sent("update")[0].body["hnsw_config"] == {"m": 16}
 
 
 def test_dense_search_is_wide_steps_over_hidden_points_and_rescores(qdrant, store):
     store.search([Query([1.0, 0.0], Where(), Where(), limit) for limit in (10, 1000)])
-    few, many = [it["params"] for it in qdrant.sent("query")[0].body["searches"]]
+    few, many = [search["params"] for search in qdrant.sent("query")[0].body["searches"]]
     assert (few["hnsw_ef"], many["hnsw_ef"]) == (256, 1000)
     assert few["acorn"]["enable"] and few["quantization"]["rescore"]
 
@@ -94,7 +95,7 @@ def test_requests_keep_within_the_limits_of_strict_mode(qdrant, store):
     store.upsert([point(number) for number in range(5)])
     store.search([Query([1.0, 0.0], Where(), Where(), 10)])
     assert store.count() == 5 and not qdrant.sent("count")[0].body["exact"]
-    assert [len(it.body["points"]) for it in qdrant.sent("upsert")] == [2, 2, 1]
+    assert [len(request.body["points"]) for request in qdrant.sent("upsert")] == [2, 2, 1]
     params = qdrant.sent("query")[0].body["searches"][0]["params"]
     assert (params["hnsw_ef"], params["quantization"]["oversampling"]) == (64, 1.5)
 
@@ -190,8 +191,10 @@ def test_requests_stay_under_the_size_limit(qdrant, count, dimension, parent):
     qdrant.fail("upsert", 200, times=math.inf, answer=written("completed"))  # Local mode would be slow.
     store.upsert([point(n, [-1 / 30] * dimension, parent_text="退" * parent) for n in range(count)])
     sent = qdrant.sent("upsert")
-    assert max(it.size for it in sent) < LARGEST_REQUEST < sum(it.size for it in sent)
-    assert [one["id"] for it in sent for one in it.body["points"]] == [id_of(n) for n in range(count)]
+    assert max(request.size for request in sent) < LARGEST_REQUEST < sum(request.size for request in sent)
+    assert [one["id"] for request in sent for one in request.body["points"]] == [
+        id_of(n) for n in range(count)
+    ]
 
 
 @pytest.mark.parametrize("status", [408, 429, 500, 502, 503])
@@ -230,7 +233,7 @@ def test_a_timeout_is_retried(qdrant, store):
         (400, None),
     ],
 )
-def test_only_a_missing_collection_is_unopenable(qdrant, store, status, answer):
+def test_only_a_missing_collection_counts_as_lost(qdrant, store, status, answer):
     qdrant.fail("*", status, times=2, answer=answer)
     for call in (store.exists, lambda: store.page(None)):
         with pytest.raises(RaglineError) as caught:
@@ -257,7 +260,7 @@ def test_no_error_holds_a_secret(qdrant):
     assert f"{qdrant.url} is out of reach" in failure()
 
 
-def test_a_strangers_collection_is_never_touched(qdrant):
+def test_another_apps_collection_is_never_touched(qdrant):
     qdrant.local.create_collection("ragline-1", models.VectorParams(size=2, distance="Cosine"))
     store = open_store(qdrant)
     for call, *arguments in [
@@ -274,3 +277,10 @@ def test_a_strangers_collection_is_never_touched(qdrant):
         with pytest.raises(RaglineError, match="not made by Ragline"):
             call(*arguments)
     assert qdrant.writes() == []
+
+
+def test_close_closes_the_connection(store):
+    client = store._client.http
+    client.close = Mock(wraps=client.close)
+    store.close()
+    client.close.assert_called()
