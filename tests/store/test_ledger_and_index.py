@@ -1,4 +1,4 @@
-"""A ledger uses only its own index: embedded, or on the stand-in for a server."""
+"""A ledger uses only its own index: embedded, or on a server."""
 
 import shutil
 
@@ -17,8 +17,8 @@ def documents(home):
     home.write("b.md", "berry")
 
 
-def use(home, url):
-    home.configure(f'[qdrant]\nurl = "{url}"' if url else "")
+def use(home, qdrant, url):
+    home.configure(f'[qdrant]\nalias = "{qdrant.alias}"\n' + (f'url = "{url}"' if url else ""))
     return home
 
 
@@ -32,19 +32,19 @@ def test_the_index_moves_only_when_a_person_asks(home, qdrant, route):
     with StandIn() as another:
         urls = {"embedded": None, "server": qdrant.url, "another": another.url}
         old, new = (urls[name] for name in route.split(" to "))
-        use(home, old).sync()
+        use(home, qdrant, old).sync()
         home.run("rebuild")
         qdrant.requests.clear()
-        assert_refused(use(home, new), "ragline reconcile --adopt")
+        assert_refused(use(home, qdrant, new), "ragline reconcile --adopt")
         assert qdrant.writes() == another.writes() == []
-        assert use(home, old).found("apple") == ["a.md"]
+        assert use(home, qdrant, old).found("apple") == ["a.md"]
 
-        assert use(home, new).json("reconcile", "--adopt")["chunks"]["embedded"] == 0
+        assert use(home, qdrant, new).json("reconcile", "--adopt")["chunks"]["embedded"] == 0
         home.write("a.md", "quince")
         home.sync()
         home.run("rollback")
         assert home.found("quince berry") == ["a.md", "b.md"]
-        assert_refused(use(home, old), "ragline reconcile --adopt", [["sync"]])
+        assert_refused(use(home, qdrant, old), "ragline reconcile --adopt", [["sync"]])
         if None in (old, new):  # status asks no server, so it cannot tell two servers apart.
             assert_refused(home, "qdrant.url", [["status"]])
         home.run("reconcile", "--adopt")
@@ -52,17 +52,17 @@ def test_the_index_moves_only_when_a_person_asks(home, qdrant, route):
 
 
 def test_the_same_server_at_a_new_address_is_used_as_it_is(home, qdrant):
-    use(home, qdrant.url).sync()
+    use(home, qdrant, qdrant.url).sync()
     home.run("rebuild", "--no-swap")  # Now the live collection's mark lags behind the ledger.
     qdrant.requests.clear()
     for url in (qdrant.url.replace("127.0.0.1", "localhost"), qdrant.url):
-        assert use(home, url).found("apple") == ["a.md"]
+        assert use(home, qdrant, url).found("apple") == ["a.md"]
         home.sync()
     assert qdrant.writes() == []
 
 
 def test_an_outdated_copy_of_the_collection_is_not_taken_for_it(home, qdrant):
-    use(home, qdrant.url).sync()
+    use(home, qdrant, qdrant.url).sync()
     with home.store() as store:
         points, [mark] = home.points(), store.marks()
     home.write("a.md", "quince")
@@ -70,7 +70,9 @@ def test_an_outdated_copy_of_the_collection_is_not_taken_for_it(home, qdrant):
     with home.store() as store:
         store.create(mark)
         store.upsert(points)
-    assert_refused(use(home, qdrant.url.replace("127.0.0.1", "localhost")), "outdated", [["sync"], ["gc"]])
+    assert_refused(
+        use(home, qdrant, qdrant.url.replace("127.0.0.1", "localhost")), "outdated", [["sync"], ["gc"]]
+    )
 
 
 def test_a_shard_without_a_mark_opens_whole_and_still_shows_a_lost_ledger(home):
