@@ -45,7 +45,7 @@ class StoredDocument:
     row: DocumentRow
     audit: list[AuditEntry]
     placement: Placement
-    cut: ChunkedDocument | None  # None if search could show no text of it from this generation.
+    chunked: ChunkedDocument | None  # None if search could show no text of it from this generation.
 
 
 @dataclass(frozen=True, slots=True)

@@ -211,5 +211,6 @@ class Inspection(Frozen):
     markdown: str
     warnings: tuple[str, ...]
     ocr: str | None
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)  # The tags that plugins gave it.
     chunks: tuple[Chunk, ...]
     parents: tuple[str, ...]

@@ -127,7 +127,9 @@ class Preparer:
                 row = replace(row, **{name: getattr(old, name) for name in _FAILURE})
             elif trip.error:  # The next sync reads the file again, in case the steps change back.
                 acknowledged = batch.works[row.id].before.acknowledged
-                row = replace(row, listing_key=None, attempt=None, acknowledged=acknowledged)
+                row = replace(
+                    row, listing_key=None, attempt=f"{row.content_hash[:12]}|", acknowledged=acknowledged
+                )
             batch.set_row(row)
 
     def _place(self, batch: Batch, stored: BatchCache) -> None:
@@ -206,7 +208,8 @@ class Preparer:
         for trip in trips:
             if trip.data is not None and trip.row.parser not in BUILT_IN_PARSERS:
                 try:
-                    trip.parser = self._plugin(trip.row.parser, "parser")
+                    parser = self._plugin(trip.row.parser, "parser")
+                    trip.parser = parser._replace(before_steps=bool(trip.steps))
                 except RaglineError as error:
                     trip.error = DocumentError("parse", str(error))
         run_stage(PARSE, trips, stored)

@@ -218,7 +218,7 @@ def _is_mass_loss(
 ) -> bool:
     """Whether a swap would leave nothing, or lose more of the index or of a source than the brake allows."""
     with kb.ledger.begin() as db:
-        before, after = (placements.totals(db, it.id)[0] for it in (live, generation))
+        before, after = placements.totals(db, live.id)[0], placements.totals(db, generation.id)[0]
         sizes = documents.count_by_source(db)
     by_source = Counter(failure.source for failure in dropped)
     return (

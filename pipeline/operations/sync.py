@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
 from ragline.pipeline import plugins
 from ragline.pipeline.converge.converge import catch_up, converge, withdraw, write_stored
-from ragline.pipeline.converge.drift import remove_documents
+from ragline.pipeline.converge.former_steps import clear_kept_generations, withdraw_failed
 from ragline.pipeline.converge.generations import ensure_live, is_refilling, point_alias
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs, placements, records
@@ -18,9 +17,9 @@ from ragline.pipeline.plan.scope import among, files_named
 from ragline.pipeline.plan.work import Work
 from ragline.pipeline.recipe import named_parsers
 from ragline.pipeline.run import Results, Run
-from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
+from ragline.schemas.errors import RaglineError, TransientError
 from ragline.schemas.jobs import UpdateRequest
-from ragline.schemas.ledger import DocumentRow, Generation, Source, document_id, steps_key_of
+from ragline.schemas.ledger import DocumentRow, Generation, Source, document_id
 from ragline.schemas.reports import Failure, SyncReport, SyncRequest
 from ragline.schemas.settings import BUILT_IN_PARSERS
 
@@ -129,32 +128,10 @@ def _apply(
         plans, done = _converge(run, names, request, paths, {row.id for row in held})
         results.actions = done.actions | results.actions
     if not paths and any(plan.source.settings.steps for plan in plans):
-        _remove_text_of_former_steps(run.kb)
+        clear_kept_generations(run.kb)
     report = report_run(run, plans, results, paths, held)
     mend_dead_letters(run.kb, report, dead, paths)
     return report
-
-
-def _remove_text_of_former_steps(kb: KnowledgeBase) -> None:
-    """Takes out of the generations that are not live what they hold from before a change of steps.
-
-    A rollback or promotion writes those documents again, as the steps have left them.
-    """
-    with kb.ledger.writing():
-        with kb.ledger.begin() as db:
-            others = [generation for generation in records.kept_generations(db) if generation.state != "live"]
-        for generation in others:
-            with kb.ledger.begin() as db:
-                rows = documents.by_id(db, placements.stale(db, generation.id))
-                placed = placements.by_document(db, generation.id, list(rows))
-            ids = [
-                id
-                for id, row in rows.items()
-                if (key := placed[id].parse_key)
-                and (row.state == "skipped" or steps_key_of(key) != steps_key_of(row.parse_key))
-            ]
-            with suppress(CollectionLost):
-                remove_documents(kb, generation, ids)
 
 
 def _to_release(run: Run, names: Sequence[str], request: SyncRequest) -> list[DocumentRow]:
@@ -194,6 +171,8 @@ def _converge(
         if not run.kb.adopting:  # Apps keep their collection until this one is whole.
             point_alias(run.kb)
         results |= converge(run, live, works)
+        for plan in plans:
+            results |= withdraw_failed(run, live, plan, request.allow_mass_delete)
         if not results.fenced:
             if not paths:
                 run.kb.store(live).optimise()

@@ -13,7 +13,7 @@ from ragline.pipeline.config import explain
 from ragline.pipeline.parse.formats import HEAD_BYTES, WITH_FRONT_MATTER, format_of
 from ragline.pipeline.parse.text.front_matter import read_front_matter
 from ragline.pipeline.sources import Listing, SourceReader
-from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, fold, misnamed_sidecar_of
+from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, LeftOut, fold, misnamed_sidecar_of
 from ragline.schemas.access import OPEN, Labels, OwnList, Sidecar
 from ragline.schemas.errors import DocumentError
 
@@ -43,7 +43,7 @@ def own_sidecars(listing: Listing) -> dict[str, str]:
 def misnamed_sidecars(listing: Listing) -> dict[str, tuple[str, ...]]:
     """For each file that has any, the files beside it whose names are nearly a sidecar's."""
     by_owner = defaultdict(list)
-    left_out = (path for path, reason in listing.skipped.items() if reason in ("excluded", "hidden"))
+    left_out = (path for path, reason in listing.skipped.items() if isinstance(reason, LeftOut))
     for path in (*listing.files, *left_out):
         if meant_for := misnamed_sidecar_of(path):
             by_owner[fold(meant_for)].append(path)

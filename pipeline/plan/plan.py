@@ -41,6 +41,8 @@ class Plan:
     deletions: list[Delete] = field(default_factory=list)
     changes: list[Relabel | Ingest] = field(default_factory=list)
     held_deletions: list[Delete] = field(default_factory=list)
+    steps_key: str = ""  # Of the source's enrichment steps as they are now.
+    other_steps: list[str] = field(default_factory=list)  # The ids of the documents that other steps made.
     rules: dict[str, RuleState] | None = None  # How the access rules stand, if that has changed.
     skipped: dict[str, str] = field(default_factory=dict)  # As in Listing.
     unlisted: dict[str, str] = field(default_factory=dict)  # As in Listing.
@@ -91,6 +93,10 @@ def plan_source(
     rows = {row.path: row for row in found.values()}
 
     plan = Plan(source, skipped=listing.skipped, unlisted=listing.unlisted)
+    plan.steps_key, plan.other_steps = (
+        reader.steps_key,
+        [document_id(source.name, path) for path in other_steps],
+    )
     plan.rules = rules if rules != recorded else None
     for path in filter(rows.__contains__, gone):
         before = replace(rows[path], revision=known[path].revision)

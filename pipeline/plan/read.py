@@ -22,7 +22,7 @@ from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, labels_for, parser_fo
 from ragline.schemas.access import Labels, Metadata, Sidecar
 from ragline.schemas.base import digest
 from ragline.schemas.errors import DocumentError, RaglineError
-from ragline.schemas.ledger import PURGED, DocumentRow, Source, steps_key
+from ragline.schemas.ledger import DocumentRow, Source, steps_key
 from ragline.schemas.settings import Parser, ParsingSettings
 
 _HEAD = 4096
@@ -134,7 +134,7 @@ class FileReader:
         ):
             return reading._replace(row=row.retagged(held))
         if is_barred(self._purged, content_hash, row.path):
-            return reading._replace(row=replace(row, attempt=None).skipped(PURGED))
+            return reading._replace(row=replace(row, attempt=None).skipped("purged", kind="purged"))
         # Steps see the metadata, so new metadata may change what they make of the same bytes.
         conditions = digest(parser, self.conditions, labels.metadata if self.steps_key else None)
         if (attempt := f"{content_hash[:12]}|{conditions[:12]}") == row.attempt:
@@ -176,7 +176,7 @@ def unsupported(row: DocumentRow, labels: Labels) -> DocumentRow:
     """Skips a file of no known type. If it was indexed before, it is damaged, so its last version stays."""
     if row.labels:
         return row.failed(DocumentError("parse", "its bytes are no longer of a supported type"), labels)
-    return row.skipped("unsupported type")
+    return row.skipped("unsupported type", kind="unsupported")
 
 
 def read_file(

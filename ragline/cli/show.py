@@ -141,6 +141,7 @@ def inspection(found: reports.Inspection) -> None:
         "Created": found.created,
         "Modified": found.modified,
         "OCR": found.ocr,
+        "Tags": found.metadata,
     }
     for name, value in facts.items():
         if value:

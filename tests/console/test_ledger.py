@@ -61,7 +61,7 @@ def test_a_retained_generation_shows_no_text_that_was_deleted_or_replaced(home):
     with home.open() as kb:
         old = find_generation(kb, 1)
         cuts = [
-            stored_document(kb, document_id("docs", f"{it}.md"), old, None).cut
+            stored_document(kb, document_id("docs", f"{it}.md"), old, None).chunked
             for it in ("kept", "edited", "deleted")
         ]
     assert [bool(it) for it in cuts] == [True, False, False]

@@ -4,9 +4,8 @@ import shutil
 
 import pytest
 
+from ragline import Ragline
 from ragline.pipeline.config import load_project
-from ragline.pipeline.executor import Executor, Progress
-from ragline.pipeline.operations.dispatch import execute
 from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.reports import SyncRequest
 from ragline.schemas.upkeep import GcRequest, RebuildRequest, ReconcileRequest
@@ -267,7 +266,7 @@ def test_an_open_file_with_a_closed_twin_is_renamed_by_two_events(closed):
     move(closed, "open.md", "renamed.md")
     for path in ("open.md", "renamed.md"):
         request = UpdateRequest(source="docs", paths=(path,))
-        assert execute(load_project(closed.config), request, Executor(), Progress()).held_access == 0
+        assert Ragline(load_project(closed.config)).run(request).held_access == 0
 
 
 def test_a_folder_with_only_a_marker_or_a_stray_file_has_lost_its_share(home):
@@ -469,7 +468,7 @@ def test_only_a_persons_command_goes_back_to_older_rules(home, name):
     home.sync()
     home.write("hr/new.md", "salary, new")
     for request in (SyncRequest(), ReconcileRequest(), RebuildRequest(), GcRequest()):
-        report = execute(older, request, Executor(), Progress())
+        report = Ragline(older).run(request)
         assert home.found("salary") == [] and len(home.found("salary", *HR)) == 2
         assert report.needs_a_person == isinstance(request, SyncRequest | ReconcileRequest)
     home.configure()

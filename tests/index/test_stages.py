@@ -129,13 +129,35 @@ def test_a_step_that_raises_fails_its_document_alone_until_it_is_mended(home, in
     for _ in range(2):
         [failure] = home.sync(status=1)["failures"]
         assert failure["path"] == "a.md" and "ours:step" in failure["reason"]
-    assert home.found("ask") == ["a.md", "b.md"][not indexed_before :]
+    assert home.found("ask") == ["b.md"] and "zebra" not in payloads(home)
     home.run("acknowledge")
     for _ in range(2):
         home.sync()
     home.configure()
     assert not home.sync()["acknowledged"]
     home.assert_equals_a_fresh_build()
+
+
+def test_an_edit_on_which_the_same_step_fails_keeps_the_last_version(home):
+    home.write("a.md", "Ask walrus.")
+    plugin(home, "def step(document):\n    assert 'zebra' not in document.markdown\n    return document")
+    home.sync()
+    home.write("a.md", "Ask zebra.")
+    assert counts(home.sync(status=1)) == {"failed": 1} and home.found("walrus") == ["a.md"]
+
+
+def test_a_broken_step_does_not_empty_the_index_until_a_person_says_so(home, model):
+    for number in range(12):
+        home.write(f"{number}.md", f"Every {number}.")
+    home.sync()
+    model.embedded.clear()
+    plugin(home, "def step(document):\n    return document.typo")
+    assert "12 of 12" in home.sync(status=1)["problems"][0] and len(home.found("every")) == 12
+    home.sync("--allow-mass-delete", status=1)
+    assert home.found("every") == []
+    plugin(home, "def step(document):\n    return document")
+    home.sync()
+    assert len(home.found("every")) == 12 and not model.embedded
 
 
 def test_a_step_skips_and_tags_and_both_follow_the_sidecar(home):

@@ -13,10 +13,9 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from ragline import Ragline
 from ragline.pipeline.config import load_project
-from ragline.pipeline.executor import Executor, Progress
 from ragline.pipeline.ledger import jobs
-from ragline.pipeline.operations.dispatch import execute
 from ragline.pipeline.operations.sync import update
 from ragline.pipeline.plan.recorded_sources import known_sources
 from ragline.pipeline.queue.intake import Event, accept_events, accept_push
@@ -25,7 +24,6 @@ from ragline.pipeline.run import Run
 from ragline.schemas.access import Sidecar
 from ragline.schemas.errors import DocumentError, RaglineError
 from ragline.schemas.jobs import UpdateRequest
-from ragline.schemas.reports import SyncRequest
 from tests.promises.faults import MESSAGE, Fault
 from tests.promises.world import ACLS, ANCHOR, PUSHED, RECIPES, REFUSED, World
 
@@ -50,6 +48,7 @@ changes = st.one_of(
     call("lose_sidecars"),
     call("front_matter", paths, acls),
     call("set_rule", acls),
+    call("edit_step"),
 )
 commands = st.one_of(
     call("sync", faults),
@@ -84,8 +83,9 @@ class History(RuleBasedStateMachine):
         self.configs = []  # Each rule that the ledger has recorded, with a copy of its config.
         self.recorded = False  # Whether the ledger is known to have the config's rule.
 
-    @initialize(rule=st.sampled_from(ACLS[::-1]), sidecar=st.sampled_from(ACLS[1:]))
-    def first_sync(self, rule, sidecar):
+    @initialize(rule=st.sampled_from(ACLS[::-1]), sidecar=st.sampled_from(ACLS[1:]), steps=st.booleans())
+    def first_sync(self, rule, sidecar, steps):
+        self.world.steps = steps
         for text, path in enumerate(PATHS[:4]):
             self.world.edit(path, text)
         self.world.set_rule(rule)
@@ -148,6 +148,9 @@ class History(RuleBasedStateMachine):
         self.recorded &= acl == self.world.rule
         self.world.set_rule(acl)
 
+    def edit_step(self):
+        self.world.edit_step()
+
     # Commands.
 
     def sync(self, fault, *options, command="sync"):
@@ -181,7 +184,8 @@ class History(RuleBasedStateMachine):
         self.record_the_rule()
         rule, project = self.configs[which % len(self.configs)]
         self.world.model.embedded.clear()
-        report = execute(project, SyncRequest(), Executor(), Progress())
+        with Ragline(project) as api:
+            report = api.sync()
         assert any("newer rules" in it for it in report.problems) == (rule != self.world.rule)
         self.world.expect(self.world.after_sync(), synced=True)
         self.synced = dict(self.world.files)

@@ -96,7 +96,9 @@ class World(Home):
         self.seen, self.held = {}, set()  # When we last looked: the text that each (reader, path) found.
         self.lost_sidecars = set()  # Since the last whole sync. These files keep their old list.
         self.consent, self._written = Consent(), set()
+        self.steps, self._step_version = False, 0
         super().__init__(root, model, qdrant=qdrant)
+        self.edit_step()
         self.edit(ANCHOR, 999)
 
     def configure(self):
@@ -105,6 +107,7 @@ class World(Home):
 
     def _settings(self, recipe):
         rule = f'[[sources.docs.rules]]\nglob = "hr/**"\nacl = {list(self.rule)}\n' if self.rule else ""
+        rule += '[enrich]\nsteps = ["ours:tag"]\n' * self.steps
         return f'{rule}[embedding]\nmodel = "{recipe[0]}"\n[chunking]\nchild_tokens = {recipe[1]}\n'
 
     def edit(self, path, text=None, **changes):
@@ -137,6 +140,13 @@ class World(Home):
             self.consent.rule_now |= {*(acl or READERS)}
         self.rule = acl
         self.configure()
+
+    def edit_step(self):
+        self._step_version += 1
+        tag = f"{{'metadata': document.metadata | {{'step': {self._step_version}}}}}"
+        (self.root / "ours.py").write_text(
+            f"def tag(document):\n    return document.model_copy(update={tag})"
+        )
 
     def set_recipe(self, recipe):
         self.recipe = recipe
@@ -232,6 +242,7 @@ class World(Home):
     def assert_equals_a_fresh_build(self):
         """Of the folder, with the live generation's recipe, and without what was purged."""
         fresh = Home(self.root / "fresh", self.model, self.docs)
+        shutil.copy(self.root / "ours.py", fresh.root)
         purged = [f"/{path}" for path, file in self.files.items() if file.edition in self.purged]
         fresh.configure(f"exclude = {purged}\n{self._settings(self.live)}")
         fresh.run("sync", "--allow-wider-access")  # The rule may match nothing.

@@ -72,7 +72,7 @@ def _piece(block: LayoutBlock, items: Sequence[TextItem], height: float) -> Piec
         return Piece("code", [whole._replace(text=code_block("\n".join(block.lines or [])).text)])
     if block.kind == "table":
         table = table_block([cell.text for cell in row] for row in [block.header or [], *(block.rows or [])])
-        return Piece(table.kind, [whole._replace(text=table.text)])
+        return Piece("table" if table.kind == "table" else "paragraph", [whole._replace(text=table.text)])
     # The block's text has Markdown in it and lacks the hyphens at line ends, so its items are preferred.
     text = _MARKUP.sub(r"\1", block.text or "") or " ".join(block.lines or [])
     text = f"{block.marker} {text}" if block.ordered and block.marker else text

@@ -89,7 +89,7 @@ def document(visit: Visitor, id: UUID, generation: int | None = None, chunk: int
     """Shows the page of chunks that holds `chunk`, which counts from 1."""
     shown = generation_of(visit, generation)
     found = find_document(visit, id, shown.id)
-    chunks = list(enumerate(found.cut.chunks.children if found.cut else (), 1))
+    chunks = list(enumerate(found.chunked.chunks.children if found.chunked else (), 1))
     start = max(min(chunk, len(chunks)) - 1, 0) // _CHUNKS * _CHUNKS
     on_page = chunks[start : start + _CHUNKS]
     sections = list(_outline(chunks))
