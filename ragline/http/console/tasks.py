@@ -107,7 +107,7 @@ def _run(task: Task, project: Project) -> None:
             if isinstance(task.request, UpdateRequest):  # An update never waits on Prefect.
                 task.report = api.run(task.request, executor=EXECUTOR, progress=task)
             else:
-                task.report = perform(api, task.request, task, prefect=False)
+                task.report = perform(api, task.request, task, prefect=False, executor=EXECUTOR)
     except (RaglineError, OSError) as error:
         task.error = str(error)
     except Exception as error:
