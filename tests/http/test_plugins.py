@@ -23,7 +23,7 @@ class Wiki(ragline.Connector):
         return ["page.md"]
 
     def read(self, path):
-        return Path("wiki.txt").read_text()
+        return Path(__file__).with_name("wiki.txt").read_text()
 """
 CONFIG = """
 [[sources.docs.rules]]
