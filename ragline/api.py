@@ -121,15 +121,15 @@ class Ragline:
         allow_mass_delete: bool = False,
         allow_wider_access: bool = False,
         only: Collection[str] = (),
-        restore_rules: bool = False,
+        restore_rules: bool = True,
         progress: "Progress | None" = None,
     ) -> SyncReport:
         """Brings the index up to date with every source, with `sources`, or with a folder or URL.
 
         `name` names a new `location`. `allow_mass_delete` applies the deletions that the brake would hold.
         `allow_wider_access` releases the documents that are held under their old access, and `only` narrows
-        that to some globs. `restore_rules` lets the config bring back rules that newer ones have replaced.
-        Pass it only on a person's direct command, because an outdated copy of a config could widen access.
+        that to some globs. Pass `restore_rules=False` where the config may be an outdated copy, as a schedule
+        does. Rules that newer ones have replaced in the ledger are then reported, and not brought back.
         """
         request = checked(
             SyncRequest,

@@ -31,11 +31,6 @@ def document_ids(version: EmbeddingVersion, texts: Sequence[str]) -> list[list[i
     return encoded
 
 
-def encodable(query: str) -> str:
-    """A command line can hold bytes that are not text, and tokenizers refuse them."""
-    return query.encode(errors="replace").decode()
-
-
 def shorten(text: str, limit: int, count: Callable[[Sequence[str]], list[int]]) -> str:
     """Cuts the end off a text until `count` finds at most `limit` tokens in it."""
     while (tokens := count([text])[0]) > limit:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ragline.pipeline.chunk.context import embedded_text
 from ragline.pipeline.embed import model_files
+from ragline.pipeline.embed.torch import open_folder, start_torch
 from ragline.pipeline.search.fusion import reciprocal_rank
 from ragline.pipeline.store import Found
 from ragline.schemas.errors import RaglineError
@@ -19,8 +20,6 @@ _lock = threading.Lock()  # transformers reconfigures its tokenizer on each call
 
 def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> list[Found]:
     """Scores each chunk from 0 to 1. The earlier rank orders those that the model ties or has not read."""
-    from ragline.pipeline.embed.vectors import encodable
-
     texts: dict[str, str] = {}  # Equal texts are read once.
     for found in ranking:
         if len(texts) < settings.rerank_candidates:
@@ -28,7 +27,7 @@ def rerank(query: str, ranking: Sequence[Found], settings: SearchSettings) -> li
     with _lock:
         model = _load(settings.rerank_model)
         batch = 1 if model.device.type == "cpu" else 64  # Padding only slows a CPU.
-        pairs = [(encodable(query), text) for text in texts.values()]
+        pairs = [(query, text) for text in texts.values()]
         scores = dict(
             zip(texts, model.predict(pairs, batch_size=batch, show_progress_bar=False), strict=True)
         )
@@ -46,8 +45,6 @@ def _in_context(found: Found) -> str:
 
 @functools.cache
 def _load(name: str) -> Any:
-    from ragline.pipeline.embed.torch import start_torch
-
     folder = model_files.weights(name, model_files.pin(name, None))
     architectures = model_files.read_json(folder / "config.json").get("architectures", [])
     # Any other model would get a scoring layer with random weights.
@@ -56,10 +53,7 @@ def _load(name: str) -> Any:
     torch = start_torch()
     from sentence_transformers import CrossEncoder
 
-    try:
-        model = CrossEncoder(str(folder), local_files_only=True, activation_fn=torch.nn.Sigmoid())
-    except Exception as error:  # Each file format has errors of its own.
-        raise model_files.unreadable(folder, error) from error
+    model = open_folder(CrossEncoder, folder, activation_fn=torch.nn.Sigmoid())
     if model.num_labels != 1:
         raise RaglineError(f"{name} gives {model.num_labels} scores, not one. Check search.rerank_model.")
     return model

@@ -26,6 +26,7 @@ app.add_typer(serving.commands)
 def main() -> None:
     gc.set_threshold(50_000)  # Imports and batches make many objects, and few cycles.
     sys.setswitchinterval(0.001)  # A thread that returns from I/O or the model waits this long for the GIL.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Our own threads fill the cores.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

@@ -166,15 +166,15 @@ def test_an_edit_of_the_config_applies_to_the_next_operation(home, kb):
     assert not kb.sync().needs_a_person and paths(kb, "walrus") == []
 
 
-def test_an_outdated_config_brings_old_rules_back_only_when_told_to(home):
+def test_an_outdated_config_brings_old_rules_back_only_by_a_plain_sync(home):
     home.write("a.md", "walrus")
     with ragline.Ragline(load_project(home.config)) as kb:
         kb.sync()
         home.configure('acl = ["hr"]')
         home.sync()
-        assert "newer rules" in kb.sync().problems[0]
+        assert "newer rules" in kb.sync(restore_rules=False).problems[0]
         kb.update("docs", ["a.md"])
         kb.reconcile()
         assert paths(kb, "walrus") == []
-        kb.sync(restore_rules=True)
+        kb.sync()
         assert paths(kb, "walrus") == ["a.md"]

@@ -185,7 +185,7 @@ class History(RuleBasedStateMachine):
         rule, project = self.configs[which % len(self.configs)]
         self.world.model.embedded.clear()
         with Ragline(project) as api:
-            report = api.sync()
+            report = api.sync(restore_rules=False)
         assert any("newer rules" in it for it in report.problems) == (rule != self.world.rule)
         self.world.expect(self.world.after_sync(), synced=True)
         self.synced = dict(self.world.files)

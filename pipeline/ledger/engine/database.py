@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import threading
-import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from ragline.pipeline.ledger.engine import snapshot
 from ragline.pipeline.ledger.tables import metadata
 from ragline.pipeline.system.locks import locked
+from ragline.pipeline.system.retries import Backoff, every
 from ragline.schemas.config import LedgerSettings
 from ragline.schemas.errors import RaglineError, TransientError
 
@@ -160,15 +160,14 @@ class Ledger:
 
     def _empty_log(self) -> None:
         """Empties the write-ahead log. A checkpoint that a reader blocks returns 1 and does not raise."""
-        deadline = time.monotonic() + _BUSY_SECONDS
+        backoff = Backoff(every(0.01, _BUSY_SECONDS))
         with self.begin() as db:
             while db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                if time.monotonic() >= deadline:
+                if not backoff.wait():
                     raise TransientError(
                         f"Another program is still reading the ledger {self.name}, so erased text may remain "
                         "in its write-ahead log. Run the command again when that program has finished."
                     )
-                time.sleep(0.01)
 
     def execute_alone(self, statement: str, *values: str) -> None:
         """Runs a statement that cannot be part of a transaction, such as VACUUM."""
@@ -273,7 +272,7 @@ def _wait_while_busy(execute: Callable[[], object], context: Any) -> bool:
 
     The waiting is done in Python, because Ctrl-C cannot interrupt SQLite's own wait.
     """
-    deadline = time.monotonic() + context.execution_options.get("busy_seconds", _BUSY_SECONDS)
+    backoff = Backoff(every(0.005, context.execution_options.get("busy_seconds", _BUSY_SECONDS)))
     while True:
         try:
             execute()
@@ -281,9 +280,8 @@ def _wait_while_busy(execute: Callable[[], object], context: Any) -> bool:
         except sqlite3.OperationalError as error:
             code = getattr(error, "sqlite_errorname", "")
             # A transaction that has read an outdated snapshot can never write, however long it waits.
-            if not code.startswith(_BUSY) or code == "SQLITE_BUSY_SNAPSHOT" or time.monotonic() >= deadline:
+            if not code.startswith(_BUSY) or code == "SQLITE_BUSY_SNAPSHOT" or not backoff.wait():
                 raise
-        time.sleep(0.005)
 
 
 def insert_into(db: Connection, table: Table) -> Any:
