@@ -14,6 +14,7 @@ from ragline.pipeline.sources import Listing
 from ragline.pipeline.sources.web import fetch
 from ragline.pipeline.sources.web import sitemap as sitemaps
 from ragline.pipeline.sources.web.site import Site
+from ragline.pipeline.system import retries
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.ledger import Source
 from tests.kit import counts, prose
@@ -340,6 +341,7 @@ def clock(monkeypatch):
     clock.time = lambda: clock.now
     clock.sleep = lambda seconds: seconds and setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(fetch, "time", clock)
+    monkeypatch.setattr(retries, "time", clock)
     return clock
 
 

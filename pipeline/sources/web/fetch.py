@@ -4,8 +4,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +13,7 @@ from pydantic import Field, JsonValue
 
 from ragline.pipeline.sources.remote import Options, checked_options, login
 from ragline.pipeline.sources.web.redirects import is_login
+from ragline.pipeline.system.retries import Backoff, retry_after
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.urls import public_url
 
@@ -23,7 +22,7 @@ _MAX_REDIRECTS = 10
 _MAX_ROBOTS = 2**20
 _MAX_DELAY = 60
 _CONNECTIONS = 4
-_BACKOFF = (1, 2, 4, 8)  # Seconds before each retry of a 429 that has no Retry-After.
+_BACKOFF = (1, 2, 4, 8)  # Seconds before each retry of a 429, unless its Retry-After asks for more.
 _MAX_RETRY_AFTER = 120
 _MAX_REFUSALS = 3  # When a host has refused this many pages in a row, its other pages are not asked for.
 
@@ -96,16 +95,12 @@ class Fetcher:
             self._check_refusals(url)
         reply = self._request(url, limit, headers)
         if _asks_to_wait(reply):
-            received = time.time()
+            backoff, due = Backoff(_BACKOFF, _MAX_RETRY_AFTER), time.time() + retry_after(reply.headers)
             with self._retrying:
                 self._check_refusals(url)
-                for backoff in _BACKOFF:
-                    if (wait := _retry_after(reply, received, backoff)) > _MAX_RETRY_AFTER:
-                        break
-                    time.sleep(max(received + wait - time.time(), 0))
-                    reply, received = self._request(url, limit, headers), time.time()
-                    if not _asks_to_wait(reply):
-                        break
+                while _asks_to_wait(reply) and backoff.wait(due - time.time()):
+                    reply = self._request(url, limit, headers)
+                    due = time.time() + retry_after(reply.headers)
                 if _asks_to_wait(reply):
                     self._refusals[url.netloc] += 1
                     return reply
@@ -167,11 +162,3 @@ def _redirect_target(reply: Reply) -> httpx.URL | None:
 
 def _asks_to_wait(reply: Reply) -> bool:
     return reply.status == 429 or (reply.status == 503 and "retry-after" in reply.headers)
-
-
-def _retry_after(reply: Reply, received: float, default: float) -> float:
-    """The seconds to wait. The header holds either a number of seconds or a date."""
-    value = reply.headers.get("retry-after", "")
-    with suppress(ValueError):
-        return max(0, float(value))
-    return mktime_tz(date) - received if (date := parsedate_tz(value)) else default
