@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Update, bindparam, case, func, select, text
+from sqlalchemy import ColumnElement, Connection, Update, bindparam, case, func, select
 
 from ragline.pipeline.ledger.engine.database import insert_into, upsert
 from ragline.pipeline.ledger.tables import WAITING, deliveries, jobs
@@ -27,7 +27,7 @@ def enqueue(db: Connection, requests: Sequence[tuple[UpdateRequest, str]]) -> li
     distinct = {row["key"]: row for row in rows}
     # The update also locks the row, so no claim can come before this event is committed.
     statement = insert_into(db, jobs).on_conflict_do_update(
-        index_elements=[_c.key], index_where=text(WAITING), set_={"screened": False}
+        index_elements=[_c.key], index_where=WAITING, set_={"screened": False}
     )
     found = db.execute(statement.returning(_c.key, _c.id), [distinct[key] for key in sorted(distinct)])
     ids = dict(iter(found))

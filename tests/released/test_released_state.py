@@ -5,11 +5,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from alembic import command
-from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from sqlalchemy import MetaData, create_engine, select, text
 
-from ragline.pipeline.ledger.engine.database import MIGRATIONS
+from tests.released import schema_0002
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -30,10 +30,9 @@ def move_to_postgresql(file, url):
     """The same rows, under the same old schema."""
     old, new = create_engine(f"sqlite:///{file}"), create_engine(url)
     with old.connect() as source, new.begin() as target:
-        config = Config(attributes={"connection": target})
-        config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, source.scalar(text("SELECT version_num FROM alembic_version")))
-        (tables := MetaData()).reflect(source, only=lambda name, _: name != "alembic_version")
+        with Operations.context(MigrationContext.configure(target)):
+            schema_0002.create()
+        (tables := MetaData()).reflect(source)
         for table in tables.sorted_tables:
             if rows := source.execute(select(table)).mappings().all():
                 target.execute(table.insert(), rows)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
+from ragline.pipeline.ledger.engine import postgresql
 from ragline.pipeline.ledger.engine.database import Ledger
 from ragline.schemas.errors import RaglineError
 
@@ -25,8 +26,6 @@ def claim(ledger: Ledger, name: str, refusal: str) -> Iterator[None]:
             except Timeout:
                 raise RaglineError(refusal) from None
         else:
-            from ragline.pipeline.ledger.engine import postgresql
-
             with ledger.explained():
                 stack.enter_context(postgresql.claimed(ledger.engine, name, _WAIT_SECONDS, refusal))
         yield
@@ -34,8 +33,6 @@ def claim(ledger: Ledger, name: str, refusal: str) -> Iterator[None]:
 
 def is_claimed(ledger: Ledger, name: str) -> bool:
     if not ledger.file:
-        from ragline.pipeline.ledger.engine import postgresql
-
         with ledger.begin() as db:
             return postgresql.is_claimed(db, name)
     with suppress(FileNotFoundError), ledger.file.with_name(f"{name}.lock").open("rb") as file:

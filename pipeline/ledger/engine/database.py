@@ -14,8 +14,8 @@ from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, even
 from sqlalchemy.engine import URL, ExceptionContext
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from ragline.pipeline.ledger.engine import snapshot
-from ragline.pipeline.ledger.tables import metadata
+from ragline.pipeline.ledger import tables
+from ragline.pipeline.ledger.engine import postgresql, snapshot
 from ragline.pipeline.system.locks import locked
 from ragline.pipeline.system.retries import Backoff, every
 from ragline.schemas.config import LedgerSettings
@@ -46,8 +46,6 @@ class Ledger:
         self._replaced = False
         self.file = None if settings.url else state / FILE_NAME
         if settings.url:
-            from ragline.pipeline.ledger.engine import postgresql
-
             self.engine = postgresql.connect(settings.url.get_secret_value())
             self.name = self.engine.url.set(query={}).render_as_string(hide_password=True)
             with self.explained():
@@ -143,8 +141,6 @@ class Ledger:
             if self.file:
                 self._lock_owner.session = stack.enter_context(locked(self._state / "write"))
             else:
-                from ragline.pipeline.ledger.engine import postgresql
-
                 stack.enter_context(self.explained())
                 self._lock_owner.session = stack.enter_context(postgresql.locked(self.engine))
             stack.callback(delattr, self._lock_owner, "session")
@@ -202,15 +198,22 @@ class Ledger:
         # Alembic takes 0.4 s to import, so the revisions are read from the files' names.
         known = sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
         try:
-            current = self._schema_version("alembic_version")
+            with self.begin() as db:
+                current = _schema_version(db)
         except Damaged:
-            current = self._schema_version(f"alembic_version INDEXED BY {VERSION_INDEX}")
+            with self.begin() as db:
+                current = _schema_version(db, f"INDEXED BY {VERSION_INDEX}")
         if current == known[-1]:
             return
-        if current and current not in known:
+        if current and current > known[-1]:
             raise RaglineError(
                 f"The ledger {self.name} was written by a newer Ragline (schema {current}; "
                 f"this release knows up to {known[-1]}). Nothing was changed. Upgrade Ragline."
+            )
+        if current and current not in known:
+            raise RaglineError(
+                f"The ledger {self.name} was written by an unreleased Ragline (schema {current}) and cannot "
+                "be migrated. Nothing was changed. Use that version, or sync into a new ledger and index."
             )
         from alembic import command
         from alembic.config import Config
@@ -220,19 +223,23 @@ class Ledger:
                 db.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 opens no transaction for DDL by itself.
             config = Config(attributes={"connection": db})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(config, "head")
+            if _schema_version(db):  # It is read again, since another process may have created the ledger.
+                command.upgrade(config, "head")
+            else:
+                tables.create(db)
+                command.stamp(config, "head")
 
-    def _schema_version(self, table: str) -> str | None:
-        with self.begin() as db:
-            migrated = inspect(db).has_table("alembic_version")
-            return db.scalar(text(f"SELECT version_num FROM {table}")) if migrated else None
+
+def _schema_version(db: Connection, hint: str = "") -> str | None:
+    query = text(f"SELECT version_num FROM alembic_version {hint}")
+    return db.scalar(query) if inspect(db).has_table("alembic_version") else None
 
 
 def _empty_in_memory() -> Engine:
     """An empty ledger in memory. All of the pool's connections share it, so any thread can read it."""
     url = f"sqlite:///file:{uuid.uuid4().hex}?mode=memory&cache=shared&uri=true"
     engine = create_engine(url, poolclass=QueuePool, connect_args={"check_same_thread": False})
-    metadata.create_all(engine)
+    tables.metadata.create_all(engine)
     return engine
 
 
