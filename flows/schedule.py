@@ -30,6 +30,7 @@ from ragline.schemas.errors import RaglineError
 
 _SERVED = ("sync", "reconcile", "gc", "rebuild", "promote", "rollback")
 _POLL_SECONDS = 2
+_LONG_OUTAGE_SECONDS = 60  # A run that ends meanwhile gives up reporting it, and keeps its slot.
 _log = logging.getLogger("ragline")
 
 
@@ -136,7 +137,7 @@ class _Service:
                     if not self._serve_once():
                         return
                 except Exception as error:  # Prefect gives up after three failed polls, in many ways.
-                    _log.warning("Lost %s. No run starts until it is back.", describe(error))
+                    _log.warning("Cannot use %s. Trying again.", describe(error))
                     time.sleep(10)
         finally:
             with suppress(Exception), impatient_client() as client:
@@ -150,7 +151,7 @@ class _Service:
 
         self._ids = [deployment.apply() for deployment in self._deployments]
         with impatient_client() as client:
-            # An earlier service was killed. Its runs would hold their deployments' only slots.
+            # Runs that a killed service or an outage left open would hold their deployments' only slots.
             for run in self._runs(client, state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}):
                 client.set_flow_run_state(run.id, Crashed(message="Its scheduler was lost."), force=True)
             self._skip_missed(client)
@@ -166,24 +167,32 @@ class _Service:
         return watcher.result()
 
     def _watch(self, stopped: Event) -> bool:
-        """Stops `prefect.serve` and returns True if a deployment or the local server is gone."""
+        """Tends the deployments until `stopped`. To restart `prefect.serve`, stops it and returns True."""
         from prefect.client.schemas.filters import DeploymentFilter
 
-        since = datetime.now(UTC)
+        ours = DeploymentFilter.model_validate({"id": {"any_": self._ids}})
+        logged, answered, lost = datetime.now(UTC), time.monotonic(), False
         while not stopped.wait(_POLL_SECONDS):
-            with suppress(Exception), impatient_client() as client:  # The health file shows an outage.
-                ours = DeploymentFilter.model_validate({"id": {"any_": self._ids}})
-                if (self._local and not self._local.is_running()) or len(
-                    client.read_deployments(deployment_filter=ours)
-                ) < len(self._ids):
-                    os.kill(os.getpid(), signal.SIGTERM)
-                    return True
-                self._skip_missed(client)
-                for run in self._runs(client, end_time={"after_": since + timedelta(microseconds=1)}):
-                    since, key = max(since, run.end_time), _SERVED[self._ids.index(run.deployment_id)]
-                    _log.info("%s: run %s %s. %s", key, run.id, run.state.name, run.state.message or "")
+            try:
+                if self._local and not self._local.is_running():
+                    break
+                with impatient_client() as client:
+                    deleted = len(client.read_deployments(deployment_filter=ours)) < len(self._ids)
+                    if deleted or (lost and time.monotonic() - answered > _LONG_OUTAGE_SECONDS):
+                        break
+                    answered, lost = time.monotonic(), False
+                    self._skip_missed(client)
+                    for run in self._runs(client, end_time={"after_": logged + timedelta(microseconds=1)}):
+                        logged, key = max(logged, run.end_time), _SERVED[self._ids.index(run.deployment_id)]
+                        _log.info("%s: run %s %s. %s", key, run.id, run.state.name, run.state.message or "")
                 (self._state / "schedule.alive").touch()
-        return False
+            except Exception as error:  # Whatever is at the API's URL may answer anything.
+                if not lost:
+                    _log.warning("Lost %s. No run starts until it is back.", describe(error))
+                lost = True
+        if restart := not stopped.is_set():
+            os.kill(os.getpid(), signal.SIGTERM)
+        return restart
 
     def _skip_missed(self, client: Any) -> None:
         """Leaves each deployment only the latest of its scheduled runs that are due."""
