@@ -16,11 +16,11 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from distributed import KilledWorker
-from prefect import Task
-from prefect.context import SettingsContext, get_settings_context
+from prefect import Task, get_client
+from prefect.context import SettingsContext
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
-from prefect.settings import Profile
+from prefect.settings import PREFECT_API_URL, Profile, get_current_settings
 from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
@@ -84,7 +84,6 @@ class Cluster:
         self._own = isinstance(runner, str)
         self._runner: Any = ExitStack().enter_context(_Runner(address=runner)) if self._own else runner
         self._expected = flow_run.id, languages, _versions(languages)
-        self._settings = {"profile": Profile(name="ragline"), "settings": get_settings_context().settings}
         try:
             self._client = self._runner.client
         except Exception as error:  # Whatever is at that address may answer anything.
@@ -123,6 +122,10 @@ class Cluster:
 
     def _admit_workers(self) -> list[int]:
         """Checks every worker, and returns the number of cores of each."""
+        # Without the URL of Prefect's temporary server, each worker would start one of its own.
+        url = str(get_client(sync_client=True).api_url)
+        settings = get_current_settings().copy_with_update({PREFECT_API_URL: url})
+        self._settings: dict[str, Any] = {"profile": Profile(name="ragline"), "settings": settings}
         self._ask(self._client.run, quieten, on_error="ignore")  # Before the next call imports Prefect there.
         answers = self._ask(
             self._client.run, _admit, _Opaque((self._expected, self._settings)), on_error="return"

@@ -328,7 +328,7 @@ def test_an_api_out_of_reach_is_one_message(tmp_path: Path) -> None:
 
 
 STAGES = """
-import contextlib, contextvars, threading
+import contextlib, contextvars, logging, threading
 from prefect import flow
 from ragline.flows.tasks import PrefectExecutor
 from ragline.schemas.config import Config
@@ -339,6 +339,7 @@ class Big(list):
         raise AssertionError("Prefect walked through a batch")
 
 def work(errors, batch):
+    logging.getLogger("ragline").warning("At work.")
     if errors:
         raise errors.pop()
     return batch
@@ -365,6 +366,10 @@ def test_only_transient_errors_are_retried_and_no_task_stays_open(api: str, tmp_
         "final-1": ("FAILED", 1),
         "abandoned-1": ("CRASHED", 1),
     }
+    logs = httpx.post(
+        f"{api}/logs/filter", json={"logs": {"task_run_id": {"any_": [task["id"] for task in tasks]}}}
+    )
+    assert [log["message"] for log in logs.json()].count("At work.") == 3
 
 
 def test_the_direct_path_does_not_import_prefect(tmp_path: Path) -> None:
