@@ -180,6 +180,8 @@ class _Service:
                     deleted = len(client.read_deployments(deployment_filter=ours)) < len(self._ids)
                     if deleted or (lost and time.monotonic() - answered > _LONG_OUTAGE_SECONDS):
                         break
+                    if lost:
+                        _log.info("The Prefect API answers again.")
                     answered, lost = time.monotonic(), False
                     self._skip_missed(client)
                     for run in self._runs(client, end_time={"after_": logged + timedelta(microseconds=1)}):

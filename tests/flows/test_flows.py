@@ -212,11 +212,11 @@ parser = "ours:parse_cue"
 steps = ["ours:redact"]
 """
 USERS_FLOW = """
-import pathlib, pickle, pytest, prefect, ragline
+import logging, pathlib, pickle, pytest, prefect, ragline
 from ragline import flows
 from tests.kit import FakeModel
 
-FakeModel().install()
+FakeModel().install().before_embedding = lambda _: logging.getLogger("ragline").info("Embedding.")
 
 @prefect.flow
 def parent(config):
@@ -258,10 +258,11 @@ def test_the_flows_run_as_subflows_with_a_users_plugins(api: str, tmp_path: Path
     assert [run["state_name"] for run in (parent, good, bad)] == ["Completed", "Completed", "NeedsAPerson"]
     assert good["parent_task_run_id"] and bad["state_type"] == "FAILED"
     assert "self-retrieval" in read(api, "artifacts", rebuild)[0]["data"]
-    logs = httpx.post(f"{api}/logs/filter", json={"logs": {"flow_run_id": {"any_": [bad["id"]]}}}).json()
-    assert 'Files (1): ["a\\u202e.pdf"]' in [
-        log["message"].replace("docs/", "") for log in logs if log["task_run_id"]
-    ]
+    ours = {"logs": {"flow_run_id": {"any_": [good["id"], bad["id"]]}}}
+    logs = {
+        log["message"] for log in httpx.post(f"{api}/logs/filter", json=ours).json() if log["task_run_id"]
+    }
+    assert {'Files (1): ["docs/a\\u202e.pdf"]', "Embedding."} <= logs
     assert "open-sesame" not in str(read(api, "flow_runs"))
     assert not (tmp_path / "users-prefect/storage").exists()
 
@@ -328,7 +329,7 @@ def test_an_api_out_of_reach_is_one_message(tmp_path: Path) -> None:
 
 
 STAGES = """
-import contextlib, contextvars, logging, threading
+import contextlib, contextvars, threading
 from prefect import flow
 from ragline.flows.tasks import PrefectExecutor
 from ragline.schemas.config import Config
@@ -339,7 +340,6 @@ class Big(list):
         raise AssertionError("Prefect walked through a batch")
 
 def work(errors, batch):
-    logging.getLogger("ragline").warning("At work.")
     if errors:
         raise errors.pop()
     return batch
@@ -366,10 +366,6 @@ def test_only_transient_errors_are_retried_and_no_task_stays_open(api: str, tmp_
         "final-1": ("FAILED", 1),
         "abandoned-1": ("CRASHED", 1),
     }
-    logs = httpx.post(
-        f"{api}/logs/filter", json={"logs": {"task_run_id": {"any_": [task["id"] for task in tasks]}}}
-    )
-    assert [log["message"] for log in logs.json()].count("At work.") == 3
 
 
 def test_the_direct_path_does_not_import_prefect(tmp_path: Path) -> None:

@@ -37,9 +37,10 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
     try:
         name = until(lambda: re.search(r"deployment run ragline-sync/(\S+)", log.read_text()))[1]
         url, password = tomllib.loads(profile.read_text())["profiles"]["ragline"].values()
+        login = tuple(password.split(":"))
 
         def read(kind: str, **body: Any) -> list[Any]:
-            answer = httpx.post(f"{url}/{kind}/filter", json=body, auth=tuple(password.split(":")))
+            answer = httpx.post(f"{url}/{kind}/filter", json=body, auth=login)
             return list(answer.raise_for_status().json())
 
         def runs(flow: str, state: str) -> list[Any]:
@@ -77,7 +78,7 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
         assert (tmp_path / ".ragline/schedule.alive").exists()
 
         [deleted] = read("deployments", flows={"name": {"any_": ["ragline-promote"]}})
-        httpx.delete(f"{url}/deployments/{deleted['id']}", auth=tuple(password.split(":"))).raise_for_status()
+        until(lambda: httpx.delete(f"{url}/deployments/{deleted['id']}", auth=login).is_success)
         until(lambda: len(read("deployments")) == 6)
         until(syncing)
 
