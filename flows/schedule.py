@@ -110,6 +110,7 @@ class _Service:
         from prefect.types.entrypoint import EntrypointType
 
         self._state, self._local, self._ids = project.state, local, list[UUID]()
+        self._logged: set[UUID] = set()
         self._deployments = [
             getattr(ragline.flows, key).to_deployment(
                 deployment_name(project),
@@ -171,7 +172,7 @@ class _Service:
         from prefect.client.schemas.filters import DeploymentFilter
 
         ours = DeploymentFilter.model_validate({"id": {"any_": self._ids}})
-        logged, answered, lost = datetime.now(UTC), time.monotonic(), False
+        answered, lost = time.monotonic(), False
         while not stopped.wait(_POLL_SECONDS):
             try:
                 if self._local and not self._local.is_running():
@@ -184,9 +185,7 @@ class _Service:
                         _log.info("The Prefect API answers again.")
                     answered, lost = time.monotonic(), False
                     self._skip_missed(client)
-                    for run in self._runs(client, end_time={"after_": logged + timedelta(microseconds=1)}):
-                        logged, key = max(logged, run.end_time), _SERVED[self._ids.index(run.deployment_id)]
-                        _log.info("%s: run %s %s. %s", key, run.id, run.state.name, run.state.message or "")
+                    self._log_ended(client)
                 (self._state / "schedule.alive").touch()
             except Exception as error:  # Whatever is at the API's URL may answer anything.
                 if not lost:
@@ -195,6 +194,15 @@ class _Service:
         if restart := not stopped.is_set():
             os.kill(os.getpid(), signal.SIGTERM)
         return restart
+
+    def _log_ended(self, client: Any) -> None:
+        """Logs each run's outcome once. It looks back a minute, since runs are not recorded in order."""
+        ended = self._runs(client, end_time={"after_": datetime.now(UTC) - timedelta(minutes=1)})
+        for run in reversed(ended):
+            if run.id not in self._logged:
+                key = _SERVED[self._ids.index(run.deployment_id)]
+                _log.info("%s: run %s %s. %s", key, run.id, run.state.name, run.state.message or "")
+        self._logged = {run.id for run in ended}
 
     def _skip_missed(self, client: Any) -> None:
         """Leaves each deployment only the latest of its scheduled runs that are due."""

@@ -75,7 +75,8 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
         skipped = until(lambda: runs("ragline-sync", "Skipped"))  # They fell due during a run.
         assert not any(run["run_count"] for run in skipped)
         assert len(syncing()) <= 1
-        assert (tmp_path / ".ragline/schedule.alive").exists()
+        until(lambda: "Completed. Done: documents.added 1" in log.read_text())
+        until((tmp_path / ".ragline/schedule.alive").exists)
 
         [deleted] = read("deployments", flows={"name": {"any_": ["ragline-promote"]}})
         until(lambda: httpx.delete(f"{url}/deployments/{deleted['id']}", auth=login).is_success)
@@ -92,7 +93,6 @@ def test_a_schedule_fires_and_a_manual_run_is_answered(tmp_path: Path) -> None:
         process.kill()
         process.wait()
         print(log.read_text())
-    assert "Completed. Done: documents.added 1" in log.read_text()
     assert "Traceback" not in log.read_text() and password not in log.read_text()
     status = subprocess.check_output(
         [*COMMAND[:-1], "status", "--json"], cwd=tmp_path, env=environment(tmp_path)
