@@ -8,7 +8,7 @@ from functools import cache as memoise
 from typing import NamedTuple
 
 from ragline.pipeline import plugins
-from ragline.pipeline.converge.stages import CHUNK, PARSE, STAGES, BatchCache, Trip, run_stage
+from ragline.pipeline.converge.stages import CHUNK, PARSE, STAGES, BatchCache, Stage, Trip, run_stage
 from ragline.pipeline.ledger import cache, placements, records
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.plan.read import FileReader, Reading, check_metadata, is_barred, read_file, unsupported
@@ -49,6 +49,10 @@ class Batch:
     def set_row(self, row: DocumentRow) -> None:
         self.works[row.id] = replace(self.works[row.id], after=row)
 
+    def without_content(self) -> list[Work]:
+        """The works of searchable documents for which no content has been made yet."""
+        return [work for id, work in self.works.items() if work.after.labels and id not in self.contents]
+
     def fail(self, id: str, error: DocumentError) -> None:
         """A new text fails its document. A text that is committed already is left out of this generation."""
         self.contents.pop(id, None)
@@ -62,9 +66,7 @@ class Preparer:
     """Prepares the batches of one call of `converge`. Threads may share it."""
 
     def __init__(self, run: Run, generation: Generation, results: Results) -> None:
-        from ragline.pipeline.converge.copies import (
-            CopyCheck,  # It loads numpy, which an idle sync does not need.
-        )
+        from ragline.pipeline.converge.copies import CopyCheck  # An idle sync does without its numpy.
 
         self._run, self._kb, self._generation, self._results = run, run.kb, generation, results
         self._copies = CopyCheck(run, results.actions)
@@ -85,7 +87,7 @@ class Preparer:
         if not (works := [work for work in batch.works.values() if isinstance(work, Ingest)]):
             return
         unread = [work for work in works if not work.reading]
-        names = [f"{work.source.name}/{work.before.path}" for work in unread]
+        names = [work.before.name for work in unread]
         readings = self._run.executor.run("read", names, self._read, unread) if unread else {}
         new = []
         for work in works:
@@ -95,116 +97,95 @@ class Preparer:
                 trip = self._trip(replace(row, parser=reading.parser, labels=reading.labels), work.source)
                 trip.data = reading.load() if reading.load else None
                 new.append((work, reading, trip))
-        trips = [trip for *_, trip in new]
-        self._parse(trips, stored)
-        for stage in STAGES[1:]:
-            run_stage(stage, trips, stored)
+        self._run_stages(STAGES, [trip for *_, trip in new], stored)
         for work, reading, trip in new:
             before = replace(reading.row, attempt=reading.attempt)
             batch.set_row(row := _row_after(before, trip, stored))
             if not trip.error:
                 plain = stored.values[cache.plain_parse(trip.parse_key)]
                 batch.set_row(row := self._copies.checked(work, reading, row, plain))
-                batch.last_good[row.id], batch.contents[row.id] = before, _content(trip, stored)
+                batch.last_good[row.id], batch.contents[row.id] = before, _content(trip)
 
     def _apply_changed_steps(self, batch: Batch, stored: BatchCache) -> None:
         """Runs the steps again on the stored parse of each row that other steps or other metadata made."""
-        trips = [
-            self._trip(work.after, work.source)
-            for id, work in batch.works.items()
-            if work.source and work.after.labels and id not in batch.contents
-        ]
+        trips = [self._trip(work.after, work.source) for work in batch.without_content() if work.source]
         trips = [trip for trip in trips if not _made_its_row(trip)]
-        plain = [[cache.plain_parse(trip.row.parse_key)] for trip in trips]
-        for trip, key in zip(trips, stored.find(Document, plain), strict=True):
-            trip.key = trip.parse_key = key or ""
-        self._parse(trips, stored)
-        for stage in STAGES[1:-1]:
-            run_stage(stage, trips, stored)
+        stored.advance(trips, Document, [[cache.plain_parse(trip.row.parse_key)] for trip in trips])
+        self._run_stages(STAGES[:-1], trips, stored)
         for trip in trips:
             old, row = trip.row, _row_after(trip.row, trip, stored)
             if old.state == "failed" and row.labels:  # The failure of its file is still the one to show.
                 row = replace(row, **{name: getattr(old, name) for name in _FAILURE})
             elif trip.error:  # The next sync reads the file again, in case the steps change back.
-                acknowledged = batch.works[row.id].before.acknowledged
-                row = replace(
-                    row, listing_key=None, attempt=f"{row.content_hash[:12]}|", acknowledged=acknowledged
-                )
+                attempt, acknowledged = f"{row.content_hash[:12]}|", batch.works[row.id].before.acknowledged
+                row = replace(row, listing_key=None, attempt=attempt, acknowledged=acknowledged)
             batch.set_row(row)
 
     def _place(self, batch: Batch, stored: BatchCache) -> None:
         """Finds the content of the other rows whose points the generation lacks or has outdated."""
-        rows = [
-            work.after for id, work in batch.works.items() if work.after.labels and id not in batch.contents
-        ]
+        rows = {work.after.id: work.after for work in batch.without_content()}
         with self._kb.ledger.begin() as db:
-            placed = placements.by_document(db, self._generation.id, [row.id for row in rows])
-        rows = [
-            row for row in rows if placed[row.id].points_key != row.points_key or not placed[row.id].finished
+            placed, sources = placements.by_document(db, self._generation.id, [*rows]), records.sources(db)
+        behind = [
+            id for id in rows if placed[id].points_key != rows[id].points_key or not placed[id].finished
         ]
-        stored.find(Document, [[row.parse_key] for row in rows])
-        trips = self._with_own_parser(rows, stored)
         # A generation that can have no parse of its own takes the one that the row was committed with.
-        others = []
-        for row in rows:
-            if (own := trips.get(row.id)) and not own.error:
-                continue
-            others.append(
-                trip := Trip(row, self._generation.recipe, key=row.parse_key, parse_key=row.parse_key)
-            )
-            trips[row.id], cause = trip, str(own.error) if own else "its steps have changed since"
-            if row.parse_key not in stored.values:
+        committed = [Trip(rows[id], self._generation.recipe, self._kb.config.parsing) for id in behind]
+        stored.advance(committed, Document, [[trip.row.parse_key] for trip in committed])
+        own = self._with_own_parser([trip.row for trip in committed], sources, stored)
+        others = [trip for trip in committed if trip.row.id not in own or own[trip.row.id].error]
+        for trip in others:
+            row, failed = trip.row, own.get(trip.row.id)
+            cause = str(failed.error) if failed else "its steps have changed since"
+            if not trip.key:
                 trip.error = DocumentError("parse", f"its stored parse is damaged, and {cause}")
-            elif own and own.parse_key != row.parse_key:
+            elif failed and failed.parse_key != row.parse_key:
                 self._results.carried_over[row.id] = Remark(source=row.source, path=row.path, reason=cause)
         run_stage(CHUNK, others, stored)
-        for id, trip in trips.items():
+        for id, trip in (own | {trip.row.id: trip for trip in others}).items():
             if isinstance(trip.error, DocumentError):
                 batch.fail(id, trip.error)
             else:
-                batch.contents[id] = _content(trip, stored)
+                batch.contents[id] = _content(trip)
 
-    def _with_own_parser(self, rows: Sequence[DocumentRow], stored: BatchCache) -> dict[str, Trip]:
+    def _with_own_parser(
+        self, rows: Sequence[DocumentRow], sources: dict[str, Source], stored: BatchCache
+    ) -> dict[str, Trip]:
         """Takes rows through the stages with the generation's parser, where that or its parse is at hand.
 
         It leaves out a row that other steps made than this process has, so that nothing undoes those.
         """
-        with self._kb.ledger.begin() as db:
-            sources = records.sources(db) if rows else {}
         trips: list[Trip] = []
         for row in rows:
             with suppress(RaglineError, KeyError):  # A step is missing here, or the source was just purged.
                 trips += filter(_made_its_row, [self._trip(row, sources[row.source])])
         wanted = [replace(trip, parser_version=parser_of(trip.recipe, trip.row.parser)) for trip in trips]
-        candidates = [PARSE.keys(trip, trip.row) + PARSE.keys(trip) for trip in wanted]
-        chosen = []
-        for trip, own, key in zip(trips, wanted, stored.find(Document, candidates), strict=True):
-            trip.key = trip.parse_key = key or ""
-            if key or own.parser_version == trip.parser_version or trip.row.parse_key not in stored.values:
-                chosen.append(trip)
-        self._parse(chosen, stored)
-        for stage in STAGES[1:]:
-            run_stage(stage, chosen, stored)
-        return {trip.row.id: trip for trip in chosen}
+        stored.advance(trips, Document, [PARSE.keys(trip, trip.row) + PARSE.keys(trip) for trip in wanted])
+        chosen = {
+            trip.row.id: trip
+            for trip, own in zip(trips, wanted, strict=True)
+            if trip.key
+            or own.parser_version == trip.parser_version
+            or trip.row.parse_key not in stored.values
+        }
+        self._run_stages(STAGES, list(chosen.values()), stored)
+        return chosen
 
     def _trip(self, row: DocumentRow, source: Source) -> Trip:
         steps = tuple(self._plugin(name, "step") for name in source.settings.steps)
-        return Trip(
-            row, self._generation.recipe, steps, row.parser, self._installed(row.parser), self._languages
-        )
+        parser = row.parser, self._installed(row.parser), self._languages
+        return Trip(row, self._generation.recipe, self._kb.config.parsing, steps, *parser)
 
     def _read(self, works: Sequence[Ingest]) -> dict[str, Reading]:
         sources = {work.source.name: work.source for work in works}
         readers = {name: FileReader(self._kb, source) for name, source in sources.items()}
         return {work.before.id: readers[work.source.name].read(work.before, work.file) for work in works}
 
-    def _parse(self, trips: Sequence[Trip], stored: BatchCache) -> None:
-        """Runs the parse stage. A file whose bytes are not at hand is read only if the cache has no parse."""
-        trips = [trip for trip in trips if not trip.key]
-        absent = [trip for trip in trips if trip.data is None]
-        hits = stored.find(Document, [PARSE.keys(trip) for trip in absent])
-        if unread := [trip for trip, hit in zip(absent, hits, strict=True) if not hit]:
-            self._run.executor.run("read", [trip.name for trip in unread], self._read_again, unread)
+    def _run_stages(self, stages: Sequence[Stage], trips: Sequence[Trip], stored: BatchCache) -> None:
+        """A file whose bytes are not at hand is read only if the cache has no parse of it."""
+        absent = [trip for trip in trips if not trip.key and trip.data is None]
+        if unread := stored.advance(absent, Document, [PARSE.keys(trip) for trip in absent]):
+            self._run.executor.run("read", [trip.row.name for trip in unread], self._read_again, unread)
         for trip in trips:
             if trip.data is not None and trip.row.parser not in BUILT_IN_PARSERS:
                 try:
@@ -212,9 +193,8 @@ class Preparer:
                     trip.parser = parser._replace(before_steps=bool(trip.steps))
                 except RaglineError as error:
                     trip.error = DocumentError("parse", str(error))
-        run_stage(PARSE, trips, stored)
-        for trip in trips:
-            trip.data = None
+        for stage in stages:
+            run_stage(stage, trips, stored)
 
     def _read_again(self, trips: Sequence[Trip]) -> None:
         """Gives each trip the bytes that its row names, or an error if the source no longer has those."""
@@ -222,13 +202,11 @@ class Preparer:
             sources = records.sources(db)
             purged = {name: records.purged(db, name) for name in sources}
         for trip in trips:
-            row, parsing = trip.row, self._kb.config.parsing
+            row, source = trip.row, sources.get(trip.row.source)
             try:
-                if row.source not in sources or is_barred(purged[row.source], row.content_hash, row.path):
+                if not source or is_barred(purged[row.source], row.content_hash, row.path):
                     raise DocumentError("read", "it has been purged", retryable=True)
-                data = read_file(
-                    self._kb.connector(sources[row.source]), row.path, row.size, parsing, row.parser
-                )
+                data = read_file(self._kb.connector(source), row.path, row.size, trip.settings, row.parser)
                 if data is None or hashlib.sha256(data).hexdigest() != row.content_hash:
                     raise DocumentError("read", "it has changed since it was last read", retryable=True)
                 trip.data = data
@@ -273,8 +251,8 @@ def _row_after(before: DocumentRow, trip: Trip, stored: BatchCache) -> DocumentR
     )
 
 
-def _content(trip: Trip, stored: BatchCache) -> Content:
-    chunked: ChunkedDocument = stored.values[trip.key]
+def _content(trip: Trip) -> Content:
+    chunked: ChunkedDocument = trip.value
     digest = placement_digest(trip.row, cache.text_hash(chunked.chunks.model_dump_json()))
     hashes = [cache.text_hash(child.embedded_text) for child in chunked.chunks.children]
     return Content(trip.parse_key, trip.key, chunked, digest, hashes)

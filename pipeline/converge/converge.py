@@ -36,19 +36,12 @@ def converge(run: Run, generation: Generation, works: Iterable[Work], embed: boo
     cores, preparer = run.executor.cores(), Preparer(run, generation, results)
     threads = min(sum(cores), _MOST_AHEAD)
     room = machine.memory() // 40  # A file takes some twenty times its size on its way through.
-    pool, embedding = (
-        ThreadPoolExecutor(threads, "prepare"),
-        Embedding(run, generation.recipe.embedding, cores),
-    )
+    pool = ThreadPoolExecutor(threads, "prepare")
+    embedding = Embedding(run, generation.recipe.embedding, cores)
 
     def start(works: Sequence[Work]) -> tuple[Batch, PendingVectors]:
         batch = preparer.prepare(works)
-        texts, files = {}, {}
-        for id, content in batch.contents.items():
-            row = batch.works[id].after
-            for key, child in zip(content.text_hashes, content.chunked.chunks.children, strict=True):
-                texts[key], files[key] = child.embedded_text, f"{row.source}/{row.path}"
-        return batch, embedding.request(texts, files, embed)
+        return batch, embedding.request(_children(batch), embed)
 
     ahead: deque[tuple[Future[tuple[Batch, PendingVectors]], int]] = deque()  # Each with its bytes.
     try:
@@ -139,20 +132,20 @@ def _batches(works: Iterable[Work]) -> Iterator[list[Work]]:
         yield some
 
 
-def _children(batch: Batch) -> list[tuple[str, Chunk]]:
-    """The batch's child chunks, each with the hash of its text."""
-    return [
-        pair
-        for content in batch.contents.values()
-        for pair in zip(content.text_hashes, content.chunked.chunks.children, strict=True)
-    ]
+def _children(batch: Batch) -> dict[str, tuple[Chunk, str]]:
+    """By the hash of its text, each child chunk of the batch and the name of its document."""
+    return {
+        key: (child, batch.works[id].after.name)
+        for id, content in batch.contents.items()
+        for key, child in zip(content.text_hashes, content.chunked.chunks.children, strict=True)
+    }
 
 
 def _finish(
     run: Run, generation: Generation, batch: Batch, pending: PendingVectors, size: int, results: Results
 ) -> bool:
     """Waits for the batch's vectors and writes it. Returns what `write` does."""
-    tokens = {key: child.tokens for key, child in _children(batch)}
+    children = _children(batch)
     made: dict[str, bytes | DocumentError] = {}
     embedded = 0
     for future in pending.own:
@@ -160,13 +153,13 @@ def _finish(
         vectors = [key for key, vector in future.result().items() if isinstance(vector, bytes)]
         embedded += len(vectors)
         run.chunks.embedded += len(vectors)
-        run.tokens += sum(map(tokens.__getitem__, vectors))
+        run.tokens += sum(children[key][0].tokens for key in vectors)
         run.progress.advance(0, size / len(pending.own), len(vectors))
     for future in pending.shared:
         made |= future.result()
     _take_vectors(batch, {**pending.stored, **made})
-    reused = max(0, len(_children(batch)) - embedded)
-    names = [f"{work.after.source}/{work.after.path}" for work in batch.works.values()]
+    reused = max(0, sum(len(content.text_hashes) for content in batch.contents.values()) - embedded)
+    names = [work.after.name for work in batch.works.values()]
     written = run.executor.run("upsert", names, write, run, generation, batch, results)
     run.chunks.reused += reused
     run.progress.advance(len(batch.works) - len(batch.postponed), 0 if embedded else size, reused)

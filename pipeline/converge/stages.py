@@ -13,7 +13,8 @@ To add a stage between the parse and the chunks, subclass `Stage` and put it in 
 caches its results, and gc and purge find them by their keys.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -45,22 +46,16 @@ class Trip:
 
     row: DocumentRow  # With the content hash and labels that its text is to have.
     recipe: Recipe
+    settings: ParsingSettings
     steps: tuple[Plugin, ...] = ()
     parser: str | Plugin = "auto"
     parser_version: str | int = ""
     languages: str = ""  # What OCR can read here.
     data: bytes | None = None
-    parse_key: str = ""  # The cache key of the newest Document that a stage has made of it.
     key: str = ""  # The cache key of the last stage's result.
+    value: Any = None  # That result.
+    parse_key: str = ""  # The cache key of the last result that was a Document.
     error: DocumentError | Skipped | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.row.source}/{self.row.path}"
-
-    @property
-    def metadata(self) -> Metadata:
-        return self.row.labels.metadata if self.row.labels else {}
 
 
 class Stage:
@@ -77,9 +72,7 @@ class Stage:
         """Where the cache may have the result. Given a new result, where to store that."""
         return [f"{trip.key}/{self.version(trip)}"]
 
-    def call(
-        self, trips: Sequence[Trip], inputs: Sequence[Any], settings: ParsingSettings
-    ) -> tuple[Any, ...]:
+    def call(self, trips: Sequence[Trip]) -> tuple[Any, ...]:
         """A function that gives one Outcome for each trip, and its arguments. All may be sent to Dask."""
         raise NotImplementedError
 
@@ -96,27 +89,24 @@ class Parse(Stage):
         name = row.content_hash, suffix_of(row.path), row.parser, trip.parser_version
         return [digest(*name, ocr) for ocr in variants]
 
-    def call(
-        self, trips: Sequence[Trip], inputs: Sequence[Any], settings: ParsingSettings
-    ) -> tuple[Any, ...]:
-        return parse_all, [(trip.data, suffix_of(trip.row.path), trip.parser) for trip in trips], settings
+    def call(self, trips: Sequence[Trip]) -> tuple[Any, ...]:
+        files = [(trip.data, suffix_of(trip.row.path), trip.parser) for trip in trips]
+        return parse_all, files, trips[0].settings
 
 
 class Steps(Stage):
+    """The steps get the document's tags and front matter too, since those also reach the payload."""
+
     name = "enrich"
 
     def version(self, trip: Trip) -> str:
-        return steps_name([(step.name, step.version) for step in trip.steps], trip.metadata)
+        return steps_name([(step.name, step.version) for step in trip.steps], _tags(trip))
 
-    def call(
-        self, trips: Sequence[Trip], inputs: Sequence[Any], settings: ParsingSettings
-    ) -> tuple[Any, ...]:
-        """Steps get the document's tags and front matter too, since those also reach the payload."""
+    def call(self, trips: Sequence[Trip]) -> tuple[Any, ...]:
         tagged = [
-            (document.model_copy(update={"metadata": document.metadata | trip.metadata}), trip.steps)
-            for trip, document in zip(trips, inputs, strict=True)
+            trip.value.model_copy(update={"metadata": trip.value.metadata | _tags(trip)}) for trip in trips
         ]
-        return enrich_all, tagged, settings
+        return enrich_all, tagged, [trip.steps for trip in trips], trips[0].settings
 
 
 class Chunk(Stage):
@@ -128,10 +118,8 @@ class Chunk(Stage):
     def keys(self, trip: Trip, result: Any = None) -> list[str]:
         return [cache.CHUNKS_PREFIX + self.version(trip)]
 
-    def call(
-        self, trips: Sequence[Trip], inputs: Sequence[Any], settings: ParsingSettings
-    ) -> tuple[Any, ...]:
-        return chunk_all, inputs, trips[0].recipe
+    def call(self, trips: Sequence[Trip]) -> tuple[Any, ...]:
+        return chunk_all, [trip.value for trip in trips], trips[0].recipe
 
 
 PARSE, STEPS, CHUNK = Parse(), Steps(), Chunk()
@@ -146,59 +134,58 @@ class BatchCache:
         self.values: dict[str, Any] = {}
         self.new: dict[str, bytes] = {}
 
-    def find(self, model: type[BaseModel], candidates: Sequence[Sequence[str]]) -> list[str | None]:
-        """Loads what the ledger has under these keys, and returns the first hit in each list of them."""
-        if keys := list({key for keys in candidates for key in keys} - self.values.keys()):
+    def advance(self, trips: Sequence[Trip], model: type[BaseModel], keys: list[list[str]]) -> list[Trip]:
+        """Moves each trip on to the first of its keys that the cache has. Returns the trips that miss."""
+        if unknown := list({key for some in keys for key in some} - self.values.keys()):
             with self.run.kb.ledger.begin() as db:
-                self.values |= cache.load_blobs(db, model, keys)
-        return [next(filter(self.values.__contains__, keys), None) for keys in candidates]
+                self.values |= cache.load_blobs(db, model, unknown)
+        missed = []
+        for trip, some in zip(trips, keys, strict=True):
+            if key := next(filter(self.values.__contains__, some), None):
+                trip.key, trip.value = key, self.values[key]
+                trip.parse_key = key if model is Document else trip.parse_key
+            else:
+                missed.append(trip)
+        return missed
 
 
-def run_stage(stage: Stage, trips: Sequence[Trip], results: BatchCache) -> None:
+def run_stage(stage: Stage, trips: Sequence[Trip], stored: BatchCache) -> None:
     """Looks in the cache, runs the misses as one batch, and fails only the trips that the stage fails on."""
     trips = [trip for trip in trips if not trip.error and stage.version(trip)]
-    candidates = [stage.keys(trip) for trip in trips]
-    outcomes: dict[str, str | DocumentError | Skipped] = {}  # By each trip's first key, so copies share one.
-    missed: dict[str, Trip] = {}
-    for trip, keys, hit in zip(trips, candidates, results.find(stage.result, candidates), strict=True):
-        if hit:
-            outcomes[keys[0]] = hit
+    twins = defaultdict[str, list[Trip]](list)  # Copies of a file have the same key, and share one result.
+    for trip in stored.advance(trips, stage.result, [stage.keys(trip) for trip in trips]):
+        twins[stage.keys(trip)[0]].append(trip)
+    if not (batch := [same[0] for same in twins.values()]):
+        return
+    names = [trip.row.name for trip in batch]
+    outcomes: list[Outcome] = stored.run.executor.run(stage.name, names, *stage.call(batch))
+    for same, outcome in zip(twins.values(), outcomes, strict=True):
+        if isinstance(outcome, BaseModel):
+            [key] = stage.keys(same[0], outcome)
+            stored.values[key], stored.new[key] = outcome, cache.pack(outcome)
+            stored.advance(same, stage.result, [[key]] * len(same))
         else:
-            missed[keys[0]] = trip
-    if batch := list(missed.values()):
-        run, inputs = results.run, [results.values.get(trip.key) for trip in batch]
-        function: Callable[..., list[Outcome]]
-        function, *arguments = stage.call(batch, inputs, run.kb.config.parsing)
-        made = run.executor.run(stage.name, [trip.name for trip in batch], function, *arguments)
-        for (first, trip), result in zip(missed.items(), made, strict=True):
-            if isinstance(result, BaseModel):
-                outcomes[first] = key = stage.keys(trip, result)[0]
-                results.values[key], results.new[key] = result, cache.pack(result)
-            else:
-                outcomes[first] = result
-    for trip, keys in zip(trips, candidates, strict=True):
-        if isinstance(outcome := outcomes[keys[0]], str):
-            trip.key, trip.parse_key = outcome, outcome if stage.result is Document else trip.key
-        else:
-            trip.error = outcome
+            for trip in same:
+                trip.error = outcome
 
 
-def parse_all(files: Sequence[Any], settings: ParsingSettings) -> list[Document | DocumentError | Skipped]:
+def _tags(trip: Trip) -> Metadata:
+    return trip.row.labels.metadata if trip.row.labels else {}
+
+
+def parse_all(files: Sequence[Any], settings: ParsingSettings) -> Sequence[Outcome]:
     from ragline.pipeline.parse.sandbox import parse_isolated
 
     return parse_isolated(files, settings)
 
 
 def enrich_all(
-    inputs: Sequence[tuple[Document, tuple[Plugin, ...]]], settings: ParsingSettings
+    documents: list[Document], steps: list[Sequence[Plugin]], settings: ParsingSettings
 ) -> list[Outcome]:
     from ragline.pipeline.parse.sandbox import run_steps
 
-    return [
-        outcome
-        for steps, group in groupby(inputs, key=lambda pair: pair[1])
-        for outcome in run_steps([document for document, _ in group], steps, settings)
-    ]
+    groups = groupby(zip(documents, steps, strict=True), key=lambda pair: pair[1])
+    return [made for same, group in groups for made in run_steps([pair[0] for pair in group], same, settings)]
 
 
 def chunk_all(documents: Sequence[Document], recipe: Recipe) -> list[ChunkedDocument | DocumentError]:

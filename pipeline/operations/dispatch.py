@@ -16,39 +16,25 @@ from ragline.pipeline.operations.reconcile import reconcile
 from ragline.pipeline.operations.sync import sync, update
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.run import Run
+from ragline.schemas import upkeep
 from ragline.schemas.base import Frozen as Request
-from ragline.schemas.config import Project
 from ragline.schemas.errors import RaglineError, TransientError
 from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.reports import Report, RulesRequest, SyncRequest
-from ragline.schemas.upkeep import (
-    DiscardRequest,
-    GcRequest,
-    PromoteRequest,
-    PurgeRequest,
-    RebuildRequest,
-    ReconcileRequest,
-    RollbackRequest,
-)
 
-__all__ = ["Report", "Request", "execute", "uses_dask"]
+__all__ = ["Report", "Request", "execute"]
 
 _OPERATIONS: dict[type[Request], Callable[[Run, Any], Report]] = {
     SyncRequest: sync,
     UpdateRequest: update,
-    ReconcileRequest: reconcile,
-    RebuildRequest: rebuild,
-    PromoteRequest: promote,
-    RollbackRequest: rollback,
-    DiscardRequest: discard,
-    GcRequest: gc,
-    PurgeRequest: purge,
+    upkeep.ReconcileRequest: reconcile,
+    upkeep.RebuildRequest: rebuild,
+    upkeep.PromoteRequest: promote,
+    upkeep.RollbackRequest: rollback,
+    upkeep.DiscardRequest: discard,
+    upkeep.GcRequest: gc,
+    upkeep.PurgeRequest: purge,
 }
-
-
-def uses_dask(project: Project, request: Request) -> bool:
-    """The other operations are small as a rule, and must work while the cluster is down."""
-    return bool(project.config.dask.address) and isinstance(request, SyncRequest | RebuildRequest)
 
 
 def execute(
@@ -72,11 +58,13 @@ def execute(
         run_id = save(runs.UNFINISHED) or run_id
 
     try:
-        if isinstance(request, SyncRequest | ReconcileRequest):
+        if isinstance(request, SyncRequest | upkeep.ReconcileRequest):
             facts["sources"] = _sources_of(kb, request)
         if not isinstance(request, UpdateRequest):  # The queue already shows that an update has begun.
             note()
-        if not isinstance(request, ReconcileRequest):  # Reconcile may adopt the index, so it checks later.
+        if not isinstance(
+            request, upkeep.ReconcileRequest
+        ):  # Reconcile may adopt the index, so it checks later.
             kb.check_owner()
         restore_rules = isinstance(request, RulesRequest) and request.restore_rules
         report = operation(Run(kb, executor, progress, restore_rules, note=note), request)
@@ -90,7 +78,7 @@ def execute(
         save(outcome)
 
 
-def _sources_of(kb: KnowledgeBase, request: SyncRequest | ReconcileRequest) -> list[JsonValue]:
+def _sources_of(kb: KnowledgeBase, request: SyncRequest | upkeep.ReconcileRequest) -> list[JsonValue]:
     """Names the sources that the run will list. They count as stale if it fails or is killed."""
     request = request if isinstance(request, SyncRequest) else SyncRequest()
     try:
