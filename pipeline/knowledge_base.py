@@ -77,8 +77,7 @@ class KnowledgeBase:
         # The index is read before the ledger, so that a race never makes the ledger look behind.
         shards = [] if url else shard_files.shards(self.shards)
         marks = self.store(generation).marks() if generation and url else []
-        with self.ledger.begin() as db:
-            known = records.generations(db)
+        known = self.ledger.query(records.generations)
         live = next((found for found in known if found.state == "live"), None)
         if shards and not known:
             self._check_new_ledger(shards)
@@ -109,8 +108,7 @@ class KnowledgeBase:
 
     def check_present(self) -> None:
         """Raises if the live index is being refilled, or is embedded and gone. It asks no Qdrant server."""
-        with self.ledger.begin() as db:
-            live = records.live_generation(db)
+        live = self.ledger.query(records.live_generation)
         if not live:
             return
         if live.backend == EMBEDDED and not self.store(live).exists():
@@ -142,16 +140,14 @@ class KnowledgeBase:
         elif live.backend == EMBEDDED:
             problem = f"embedded in {self.shards}, but qdrant.url is set here. Remove that setting"
         else:
-            with self.ledger.begin() as db:
-                ours = records.identity(db)
+            ours = self.ledger.query(records.identity)
             if not ask_server or any(mark.ledger == ours.ledger for mark in self.store(live).marks()):
                 return
             problem = "on another Qdrant server than the one that qdrant.url names here. Correct that setting"
         raise RaglineError(f"This ledger's index is {problem}. The index was left as it is.\n{HOW_TO_MOVE}")
 
     def _check_marks(self, marks: Sequence[OwnerMark]) -> None:
-        with self.ledger.begin() as db:
-            ours = records.identity(db)
+        ours = self.ledger.query(records.identity)
         foreign = any(mark.ledger != ours.ledger for mark in marks)
         if foreign or any(mark.commit > ours.commit for mark in marks):
             which = "another ledger" if foreign else "a newer copy of this ledger"

@@ -38,6 +38,11 @@ def steps_key_of(parse_key: str) -> str:
     return parse_key.partition("/steps-")[2][:16]
 
 
+def same_steps(placed: str | None, current: str) -> bool:
+    """Compares a placement's parse key with its row's. If other steps made it, its text may not be shown."""
+    return steps_key_of(placed or current) == steps_key_of(current)
+
+
 def shown_metadata(parse_key: str, labels: Labels, document: Document) -> Metadata:
     """The metadata that readers see. Steps have had all of it, so after them only the document's counts."""
     return document.metadata if steps_key_of(parse_key) else document.metadata | labels.metadata
@@ -83,6 +88,10 @@ class DocumentRow:
     @classmethod
     def new(cls, source: str, path: str) -> "DocumentRow":
         return cls(document_id(source, path), source, path)
+
+    @property
+    def name(self) -> str:
+        return f"{self.source}/{self.path}"
 
     @property
     def points_key(self) -> str | None:

@@ -34,8 +34,7 @@ def find_cache_damage(kb: KnowledgeBase, generation: Generation) -> CacheDamage:
 
 
 def _look(kb: KnowledgeBase, generation: Generation, damage: CacheDamage) -> None:
-    with kb.ledger.begin() as db:
-        ids = placements.holders(db, generation.id)
+    ids = kb.ledger.query(placements.holders, generation.id)
     for some in batched(ids, _BATCH):
         with kb.ledger.writing(), kb.ledger.begin() as db:  # So that gc erases nothing in between.
             placed = [
@@ -43,9 +42,7 @@ def _look(kb: KnowledgeBase, generation: Generation, damage: CacheDamage) -> Non
             ]
             parts = _check(db, generation, placed, damage)
             for id, row in documents.by_id(db, list(parts)).items():
-                damage.documents[id] = (
-                    f"{row.source}/{row.path}: the ledger's copy of its {parts[id]} is damaged."
-                )
+                damage.documents[id] = f"{row.name}: the ledger's copy of its {parts[id]} is damaged."
 
 
 def discard_damaged(kb: KnowledgeBase, generation: Generation, damage: CacheDamage) -> None:

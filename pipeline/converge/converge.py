@@ -69,8 +69,7 @@ def catch_up(run: Run, generation: Generation, ids: Sequence[str] | None = None)
     results = Results()
     if ids and generation.state == "live":
         results = write_stored(run, generation, ids)
-        with run.kb.ledger.begin() as db:
-            ids = placements.stale(db, generation.id, ids)
+        ids = run.kb.ledger.query(placements.stale, generation.id, ids)
     results |= _place(run, generation, ids, embed=True)
     return results
 
@@ -111,8 +110,7 @@ def withdraw(
 def _place(run: Run, generation: Generation, ids: Sequence[str], embed: bool) -> Results:
     results = Results(placed=set(ids))
     for some in batched(ids):
-        with run.kb.ledger.begin() as db:
-            found = documents.by_id(db, some)
+        found = run.kb.ledger.query(documents.by_id, some)
         # A first write that crashed leaves a placement with no row.
         rows = [found.get(id) or DocumentRow(id, "", "") for id in some]
         results |= converge(run, generation, [Place(row, row) for row in rows], embed)

@@ -32,8 +32,7 @@ def find_drift(run: Run, generation: Generation) -> Drift:
     """Reads every point back. Each page is compared under the write lock, where no write is half done."""
     kb, store, drift = run.kb, run.kb.store(generation), Drift()
     kb.check_owner(generation)
-    with kb.ledger.begin() as db:
-        total = placements.totals(db, generation.id)[1]
+    total = kb.ledger.query(placements.totals, generation.id)[1]
     start, probe = None, Probe(store, total)
     try:
         while True:
@@ -78,8 +77,7 @@ def remove_documents(kb: KnowledgeBase, generation: Generation, ids: list[str]) 
     points = [id for digest, count in counts if digest for id in point_ids(digest, count)]
     for some in batched(points, 1000):
         kb.store(generation).delete(some)
-    with kb.ledger.begin() as db:
-        placements.save(db, generation.id, [Placement(id) for id in ids])
+    kb.ledger.query(placements.save, generation.id, [Placement(id) for id in ids])
     return len(set(points))
 
 

@@ -27,8 +27,7 @@ _NEWEST = 20  # How many documents are looked up to recognise a collection.
 
 
 def require_live(kb: KnowledgeBase) -> Generation:
-    with kb.ledger.begin() as db:
-        live = records.live_generation(db)
+    live = kb.ledger.query(records.live_generation)
     if not live:
         kb.check_owner()
         raise RaglineError(f"Nothing is indexed in {kb.state} yet. To index a folder: ragline sync FOLDER")
@@ -45,13 +44,11 @@ def check_ready(kb: KnowledgeBase) -> None:
 
 def is_refilling(kb: KnowledgeBase, generation: Generation) -> bool:
     """Whether its collection was made anew after a loss, and `catch_up` has not yet filled it."""
-    with kb.ledger.begin() as db:
-        return placements.any_lost(db, generation.id)
+    return kb.ledger.query(placements.any_lost, generation.id)
 
 
 def find_generation(kb: KnowledgeBase, id: int) -> Generation:
-    with kb.ledger.begin() as db:
-        kept = {generation.id: generation for generation in records.kept_generations(db)}
+    kept = {generation.id: generation for generation in kb.ledger.query(records.kept_generations)}
     if id not in kept:
         raise RaglineError(f"There is no generation {id}. `ragline status` lists those that are kept.")
     return kept[id]
@@ -60,8 +57,7 @@ def find_generation(kb: KnowledgeBase, id: int) -> Generation:
 def add_generation(kb: KnowledgeBase, recipe: Recipe, state: GenerationState) -> Generation:
     """Records a new generation, without its collection. Call it under the write lock."""
     config, now = kb.config, time.time()
-    with kb.ledger.begin() as db:
-        id = max((generation.id for generation in records.generations(db)), default=0) + 1
+    id = max((generation.id for generation in kb.ledger.query(records.generations)), default=0) + 1
     # On a server, another ledger or a newer copy of this one may have used the same number.
     location = f"{config.qdrant.alias}-{id}" + (f"-{secrets.token_hex(4)}" if config.qdrant.url else "")
     generation = Generation(id, state, recipe, wanted(config), location, kb.backend, now, now)
@@ -77,8 +73,7 @@ def add_generation(kb: KnowledgeBase, recipe: Recipe, state: GenerationState) ->
         kb.store(generation).drop()
     if id == 1 and kb.backend == EMBEDDED:  # An earlier ledger may have left its mark.
         shard_files.mark_file(kb.shards / location).unlink(missing_ok=True)
-    with kb.ledger.begin() as db:
-        records.save_generation(db, generation)
+    kb.ledger.query(records.save_generation, generation)
     return generation
 
 
@@ -207,8 +202,7 @@ def standing(
         return None, None
     if is_running(kb, generation):
         return "running", None
-    with kb.ledger.begin() as db:
-        run = runs.last_build(db, generation.id)
+    run = kb.ledger.query(runs.last_build, generation.id)
     if not run:
         return "stopped", "the ledger has no record that its rebuild finished"
     if not isinstance(results := run.summary.get("checks"), list):

@@ -52,8 +52,7 @@ class SourceTexts:
             chosen = self._by_rare_words(new, found, chosen) + chosen
         if not chosen:
             return []
-        with self._ledger.begin() as db:
-            return texts.load(db, [(text.id, text.parse_key) for text in chosen])
+        return self._ledger.query(texts.load, [(text.id, text.parse_key) for text in chosen])
 
     def by_name(self, path: str) -> list[Text]:
         """The original of a conflicted copy, and a file that moved here and left its sidecar behind.
@@ -67,13 +66,11 @@ class SourceTexts:
         ]
         original = document_id(self._name, _CONFLICT.sub("", path))
         if _CONFLICT.search(basename(path)) and self._actions.get(original) != "added":
-            with self._ledger.begin() as db:
-                found += texts.current(db, original)
+            found += self._ledger.query(texts.current, original)
         return found
 
     def had_sidecar(self, sidecar: str) -> list[Text]:
-        with self._ledger.begin() as db:
-            found = texts.with_sidecar(db, self._name, sidecar)
+        found = self._ledger.query(texts.with_sidecar, self._name, sidecar)
         return [text for text in found if self._actions.get(text.id) != "added"]
 
     def was_moved(self, text: Text) -> bool:
@@ -86,8 +83,7 @@ class SourceTexts:
             return True
         if not self.was_moved(text) or text.ended_at < self._last_sync_ended:
             return False
-        with self._ledger.begin() as db:
-            return text.ended_at > texts.last_change(db, closed.id)
+        return text.ended_at > self._ledger.query(texts.last_change, closed.id)
 
     def _by_rare_words(self, new: Hashes, found: list[Sketched], sample: list[Sketched]) -> list[Sketched]:
         """The texts that share the most rare shingles. Forms from one template differ only in those."""
@@ -107,23 +103,19 @@ class SourceTexts:
 
     @cached_property
     def _last_sync_ended(self) -> float:
-        with self._ledger.begin() as db:
-            last = runs.last(db, *runs.LISTING)
+        last = self._ledger.query(runs.last, *runs.LISTING)
         return last.started_at.timestamp() + last.seconds if last else 0
 
     def _has_other_access(self, access: str) -> bool:
-        with self._ledger.begin() as db:
-            return texts.has_other_access(db, self._name, access)
+        return self._ledger.query(texts.has_other_access, self._name, access)
 
     def _load_index(self) -> tuple[list[Sketched], SketchIndex]:
         """Leaves out the texts that this run wrote, so that the order of its batches cannot matter."""
-        with self._ledger.begin() as db:
-            found = texts.sketches(db, self._name)
+        found = self._ledger.query(texts.sketches, self._name)
         written = ("added", "updated")
         found = [text for text in found if not (text.current and self._actions.get(text.id) in written)]
         return found, SketchIndex([text.sketch for text in found])
 
     def _load_shingles(self, parse_key: str) -> Hashes:
-        with self._ledger.begin() as db:
-            document = cache.load_blobs(db, Document, [parse_key]).get(parse_key)
+        document = self._ledger.query(cache.load_blobs, Document, [parse_key]).get(parse_key)
         return shingles(document.markdown) if document else NO_SHINGLES

@@ -137,8 +137,7 @@ class BatchCache:
     def advance(self, trips: Sequence[Trip], model: type[BaseModel], keys: list[list[str]]) -> list[Trip]:
         """Moves each trip on to the first of its keys that the cache has. Returns the trips that miss."""
         if unknown := list({key for some in keys for key in some} - self.values.keys()):
-            with self.run.kb.ledger.begin() as db:
-                self.values |= cache.load_blobs(db, model, unknown)
+            self.values |= self.run.kb.ledger.query(cache.load_blobs, model, unknown)
         missed = []
         for trip, some in zip(trips, keys, strict=True):
             if key := next(filter(self.values.__contains__, some), None):

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Text, cast, func, sele
 from ragline.pipeline.ledger.engine.database import batched, execute_in, select_in, upsert
 from ragline.pipeline.ledger.tables import documents, generations, placements
 from ragline.schemas.access import Labels, Reader
-from ragline.schemas.ledger import Placement
+from ragline.schemas.ledger import Placement, same_steps
 from ragline.schemas.reports import Failure
 
 _FIELDS = [field.name for field in fields(Placement)]
@@ -153,13 +153,17 @@ def forget(db: Connection, generation: int) -> None:
 def committed(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, Labels]:
     """The current labels of these documents, by the digest of the points that search may show."""
     query = (
-        select(_p.digest, _d.labels)
+        select(_p.digest, _d.labels, _p.parse_key, _d.parse_key)
         .join(documents, _p.document_id == _d.id)
         .where(_p.generation == generation, _d.labels.is_not(None))
     )
     found = select_in(db, query, _p.document_id, ids)
     # Null digests are dropped here, because that condition in SQL makes SQLite scan the index of digests.
-    return {digest: Labels.model_validate_json(labels) for digest, labels in found if digest}
+    return {
+        digest: Labels.model_validate_json(labels)
+        for digest, labels, placed, current in found
+        if digest and same_steps(placed, current)
+    }
 
 
 def readable(db: Connection, generation: int, digest: str, reader: Reader) -> Held | None:

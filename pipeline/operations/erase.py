@@ -48,8 +48,7 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
     with ledger.writing():
         # A generation that is not live misses edits. A rollback or promotion writes the new text there.
         for generation in (other for other in _kept(kb) if other.state != "live"):
-            with ledger.begin() as db:
-                outdated = erasure.replaced_before(db, generation.id, cutoff)
+            outdated = ledger.query(erasure.replaced_before, generation.id, cutoff)
             if outdated:
                 unscrubbed.touch()
                 run.chunks.deleted += remove_documents(kb, generation, outdated)
@@ -81,8 +80,7 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
 
 
 def _kept(kb: KnowledgeBase) -> list[Generation]:
-    with kb.ledger.begin() as db:
-        return records.kept_generations(db)
+    return kb.ledger.query(records.kept_generations)
 
 
 def remove_points(run: Run, scrub: bool = False) -> None:
@@ -105,8 +103,7 @@ def _remove_from(run: Run, generation: Generation, scrub: bool, damaged: bool) -
     if ready.state == "live" and is_refilling(run.kb, ready):
         catch_up(run, ready)  # Searches are refused until then.
         point_alias(run.kb)
-    with run.kb.ledger.begin() as db:
-        ids = placements.unwanted(db, ready.id)
+    ids = run.kb.ledger.query(placements.unwanted, ready.id)
     catch_up(run, ready, ids)
     if scrub:
         run.kb.store(ready).scrub()
@@ -159,9 +156,7 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
         points=run.chunks.deleted,
         parses=len(keys),
         vectors=vectors,
-        notices=[
-            f"{row.source}/{row.path} has, or once had, the same text. It was not purged." for row in twins
-        ],
+        notices=[f"{row.name} has, or once had, the same text. It was not purged." for row in twins],
     )
 
 

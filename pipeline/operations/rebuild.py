@@ -34,8 +34,7 @@ def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
     kb, live = run.kb, require_live(run.kb)
     golden = load_golden(kb.config.rebuild.golden) if kb.config.rebuild.golden else None
     with claims.claim(kb.ledger, generations.REBUILD, generations.BUSY), ExitStack() as stack:
-        with kb.ledger.begin() as db:
-            known = [earlier.recipe.embedding for earlier in records.generations(db)]
+        known = [earlier.recipe.embedding for earlier in kb.ledger.query(records.generations)]
         recipe = make_recipe(kb.config, known)
         with kb.ledger.writing():  # So that gc cannot take the generation before it is claimed.
             generation = _building(kb, recipe)
@@ -68,8 +67,7 @@ def promote(run: Run, request: PromoteRequest) -> SwapReport:
 
 
 def rollback(run: Run, request: RollbackRequest) -> SwapReport:
-    with run.kb.ledger.begin() as db:
-        retained = [kept for kept in records.generations(db) if kept.state == "retained"]
+    retained = [kept for kept in run.kb.ledger.query(records.generations) if kept.state == "retained"]
     if request.generation is not None:
         if find_generation(run.kb, request.generation).state == "building":
             raise RaglineError(
@@ -107,8 +105,7 @@ def _make_live(run: Run, id: int, accept_failures: bool = False) -> SwapReport:
         elif generations.is_overtaken(generation, live):
             report.problems.append(_overtaken(generation, live))
         else:
-            with kb.ledger.begin() as db:
-                accepted = placements.left_out(db, generation.id) if accept_failures else {}
+            accepted = kb.ledger.query(placements.left_out, generation.id) if accept_failures else {}
             _finish(run, _bring_up(run, generation, report), report, accepted=accepted)
         return report
 

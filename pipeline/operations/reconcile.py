@@ -133,13 +133,11 @@ def _mark_ahead(kb: KnowledgeBase) -> OwnerMark | None:
 
     That is a restored backup. It needs no --adopt, since no other copy can be using this state folder.
     """
-    with kb.ledger.begin() as db:
-        live = records.live_generation(db)
+    live = kb.ledger.query(records.live_generation)
     if not live or {live.backend, kb.backend} != {EMBEDDED}:
         return None
     marks = kb.store(live).marks()
-    with kb.ledger.begin() as db:
-        ours = records.identity(db)
+    ours = kb.ledger.query(records.identity)
     return next((mark for mark in marks if mark.ledger == ours.ledger and mark.commit > ours.commit), None)
 
 
@@ -155,8 +153,7 @@ def _claim(kb: KnowledgeBase) -> list[str]:
         for generation in kept:
             if foreign or generation.backend != kb.backend:  # The latter is a move.
                 ensure_collection(kb, generation, damaged=foreign)
-        with kb.ledger.begin() as db:
-            mark = records.new_identity(db)
+        mark = kb.ledger.query(records.new_identity)
         for store in stores:
             if store.exists():
                 store.mark(mark)

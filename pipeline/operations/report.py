@@ -85,8 +85,7 @@ def _with_holds(run: Run, plan: Plan) -> Iterator[Work]:
     from ragline.pipeline.converge.copies import CopyCheck
 
     copies = CopyCheck(run, {})
-    with run.kb.ledger.begin() as db:
-        keys = documents.parse_keys(db, plan.source.name)
+    keys = run.kb.ledger.query(documents.parse_keys, plan.source.name)
     for work in plan.changes:
         if isinstance(work, Ingest) and (reading := work.reading) and reading.content_hash in keys:
             with run.kb.ledger.begin() as db:

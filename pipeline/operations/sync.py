@@ -118,8 +118,7 @@ def _apply(
     run: Run, names: Sequence[str], request: SyncRequest, paths: Collection[str], results: Results
 ) -> SyncReport:
     """Converges the named sources, adds to `results`, and reports them all."""
-    with run.kb.ledger.begin() as db:
-        dead = [job for job in jobs.dead_letters(db) if job.source in names]
+    dead = [job for job in run.kb.ledger.query(jobs.dead_letters) if job.source in names]
     plans, done = _converge(run, names, request, paths)
     results |= done
     # Holds are found first and released after, so that the report names all that a release opens.
@@ -150,8 +149,7 @@ def _converge(
     results = Results()
     for _ in range(_ROUNDS):
         results.fenced.clear()
-        with run.kb.ledger.begin() as db:
-            recorded = records.sources(db)
+        recorded = run.kb.ledger.query(records.sources)
         plans, works = [], []
         for source in filter(None, map(recorded.get, names)):
             plan = run.executor.run("plan", [*paths], plan_source, run.kb, source, request, paths, release)
@@ -193,8 +191,7 @@ def _reopen_retryable_failures(
     run: Run, live: Generation, names: Sequence[str], ids: Sequence[str] | None
 ) -> None:
     """Has `catch_up` try again the documents that a transient fault left out of the live generation."""
-    with run.kb.ledger.begin() as db:
-        left_out = placements.left_out(db, live.id)
+    left_out = run.kb.ledger.query(placements.left_out, live.id)
     again = {id for id, failure in left_out.items() if failure.retryable and failure.source in names}
     if again := again if ids is None else again.intersection(ids):
         with run.kb.ledger.writing(), run.kb.ledger.begin() as db:

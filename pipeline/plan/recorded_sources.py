@@ -30,8 +30,7 @@ def known_sources(kb: KnowledgeBase, config: Config | None = None) -> dict[str, 
     """
     config = config or kb.config
     configured = {name: Source(name, settings.public(), True) for name, settings in config.sources.items()}
-    with kb.ledger.begin() as db:
-        recorded = records.sources(db)
+    recorded = kb.ledger.query(records.sources)
     remembered = {
         name: source
         for name, source in recorded.items()

@@ -41,8 +41,7 @@ def survey(
     a new file if an access rule may have lost its files.
     """
     connector, named = kb.connector(source), files_named(paths)
-    with kb.ledger.begin() as db:
-        known = documents.known(db, source.name, named)
+    known = kb.ledger.query(documents.known, source.name, named)
     listing = connector.list(named)
     if not named or listing.certain:
         return known, listing
@@ -55,6 +54,5 @@ def survey(
         examples = {state.example for state in states if state and not state.acknowledged} - {""}
         if all(states) and (not examples or examples <= connector.list(examples).files.keys()):
             return known, listing
-    with kb.ledger.begin() as db:
-        known = documents.known(db, source.name) | known
+    known = kb.ledger.query(documents.known, source.name) | known
     return known, connector.list() if listing.partial else listing

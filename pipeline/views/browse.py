@@ -5,7 +5,7 @@ from ragline.pipeline.ledger import cache, documents, listing, placements, recor
 from ragline.pipeline.ledger.engine.database import batched
 from ragline.schemas.browse import ChunkSizes, DocumentPage, DocumentQuery, Share, StoredDocument
 from ragline.schemas.document import ChunkedDocument
-from ragline.schemas.ledger import Generation
+from ragline.schemas.ledger import Generation, same_steps
 from ragline.schemas.reports import AuditEntry
 
 _SAMPLE_DOCUMENTS = 300
@@ -35,11 +35,8 @@ def stored_document(
             return None
         placement = placements.by_document(db, generation.id, [id])[id]
         # As in search, a deleted document shows no text, and its access applies only to its current version.
-        keys = (
-            [placement.chunks_key]
-            if placement.chunks_key and row.labels and placement.version == row.version
-            else []
-        )
+        current = placement.version == row.version and same_steps(placement.parse_key, row.parse_key)
+        keys = [placement.chunks_key] if placement.chunks_key and row.labels and current else []
         chunked = next(iter(cache.load_blobs(db, ChunkedDocument, keys).values()), None)
         row, trail = placement.shown_on(row), documents.audit_trail(db, id)
     return StoredDocument(row, _tenants_part(trail, share.tenant) if share else trail, placement, chunked)

@@ -44,17 +44,17 @@ EARLIER = {
 
 
 def test_plugins_serve_every_way_in_and_no_page_shows_what_a_step_removed(home):
-    (home.root / "ours.py").write_text(PLUGINS)
+    (plugins := home.root / "ours.py").write_text(PLUGINS.replace("EMP-", "NONE-"))
     (wiki := home.root / "wiki.txt").write_text("Nothing yet.")
     for name, text in EARLIER.items():
         home.write(name, text)
-    home.configure(CONFIG)
+    home.configure(CONFIG + '[enrich]\nsteps = ["ours:redact"]')
     with Server(home.root) as server:
         server.press("/retry")
-        home.run("rebuild")  # Generation 1 is kept, with the text from before the step.
+        home.run("rebuild")  # Generation 1 is kept, with the text from before the edit of the step.
         assert "EMP-6" in server.ask("GET", f"/console/documents/{document_id('docs', 'tags.md')}").text
-        home.configure(CONFIG + '[enrich]\nsteps = ["ours:redact"]')
-        server.press("/retry")
+        plugins.write_text(PLUGINS)
+        server.ended(server.event(*EARLIER))
 
         home.write("album.cue", "TITLE An okapi sings for EMP-7.")
         wiki.write_text("An okapi edits for EMP-8.")

@@ -11,6 +11,7 @@ from ragline.pipeline import recipe
 from ragline.pipeline.converge import stages
 from ragline.pipeline.plan import plan
 from ragline.pipeline.sources.folder import Folder
+from ragline.schemas.errors import DocumentError
 from tests.kit import counts, prose, refuse
 
 STEPS = '[enrich]\nsteps = ["ours:step"]'
@@ -144,6 +145,20 @@ def test_an_edit_on_which_the_same_step_fails_keeps_the_last_version(home):
     home.sync()
     home.write("a.md", "Ask zebra.")
     assert counts(home.sync(status=1)) == {"failed": 1} and home.found("walrus") == ["a.md"]
+
+
+def test_a_changed_step_reaches_the_last_version_of_a_text_that_the_embedder_refuses(home, model):
+    def picky(texts):
+        if any("refused" in text for text in texts):
+            raise DocumentError("embed", "the service refused a text")
+
+    home.write("a.md", "Ask zebra.")
+    home.sync()
+    home.write("a.md", "This is refused.")
+    model.before_embedding = picky
+    plugin(home, REDACT.format("zebra"))
+    assert counts(home.sync(status=1)) == {"failed": 1}
+    assert (home.found("zebra"), home.found("hidden")) == ([], ["a.md"])
 
 
 def test_a_broken_step_does_not_empty_the_index_until_a_person_says_so(home, model):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, event, inspect, sql, text
 from sqlalchemy.engine import URL, ExceptionContext
@@ -21,6 +21,7 @@ from ragline.pipeline.system.retries import Backoff, every
 from ragline.schemas.config import LedgerSettings
 from ragline.schemas.errors import RaglineError, TransientError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 FILE_NAME = "ledger.db"
 MIGRATIONS = Path(__file__).parent.with_name("migrations")
@@ -78,6 +79,11 @@ class Ledger:
                 with session.begin():
                     yield session
         self._check_file()  # A commit to a file that was deleted meanwhile must not count as done.
+
+    def query(self, call: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls one function of the ledger's tables, in a transaction of its own."""
+        with self.begin() as db:
+            return call(db, *args, **kwargs)
 
     def _check_file(self) -> None:
         """Raises if the file was deleted or replaced. SQLite would go on using it and lose the writes."""
