@@ -132,7 +132,7 @@ def _run(kind: type[Request], _: type[R], /, config: ConfigPath, **fields: objec
 
     def operate() -> Report:
         given = {key: value for key, value in fields.items() if value is not None}
-        with ragline.api.open(config) as api:
+        with ragline.api.open(config or None) as api:
             return _operate(api, ragline.api.checked(kind, **given), Progress(), link=True)
 
     return cast(R, _final_state(operate))
