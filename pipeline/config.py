@@ -4,10 +4,9 @@ import json
 import os
 import re
 import tomllib
-import typing
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import SkipJsonSchema
@@ -18,7 +17,6 @@ from ragline.schemas.errors import RaglineError
 from ragline.schemas.urls import is_free_scheme, source_type
 
 FILE_NAME = "ragline.toml"
-STATE_NAME = ".ragline"
 _PREFIX = "RAGLINE_"
 _PATH_VARIABLES = ("CONFIG", "STATE", "CACHE")
 # Schemes that are always fsspec's, unless `[connectors]` names them. They spare a scan of the entry points.
@@ -44,7 +42,7 @@ def load_project(file: Path | None = None) -> Project:
     except ValidationError as error:
         where = f"{file} or the {_PREFIX}* variables" if found else f"the {_PREFIX}* variables"
         raise RaglineError(f"Bad settings in {where}: {explain(error, Config)}") from error
-    state = Path(os.environ.get("RAGLINE_STATE") or file.parent / STATE_NAME).expanduser().resolve()
+    state = Path(os.environ.get("RAGLINE_STATE") or file.parent / ".ragline").expanduser().resolve()
     return Project(config=_resolved(config, file.parent), file=file if found else None, state=state)
 
 
@@ -74,17 +72,20 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    return f" (did you mean {nearest}?)" if (nearest := _nearest(word, choices, cutoff=0.4)) else ""
+
+
+def _nearest(word: str, choices: Iterable[str], cutoff: float) -> str:
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(choices), n=1, cutoff=0.4)
-    return f" (did you mean {nearest[0]}?)" if nearest else ""
+    return "".join(get_close_matches(word, list(choices), n=1, cutoff=cutoff))
 
 
 def _keys_at(model: Any, location: tuple[int | str, ...] = ()) -> list[str]:
     """Returns the keys that users can set in a nested table, or none if its model cannot be told."""
     for part in location:
-        if typing.get_origin(model):  # A dict or a tuple of models.
-            model = typing.get_args(model)[1 if typing.get_origin(model) is dict else 0]
+        if get_origin(model):  # A dict or a tuple of models.
+            model = get_args(model)[1 if get_origin(model) is dict else 0]
         elif field := getattr(model, "model_fields", {}).get(part):
             model = field.annotation
     fields = getattr(model, "model_fields", {})
@@ -97,23 +98,16 @@ def _refuse_near_misses() -> None:
         if not variable.upper().startswith(_PREFIX) or _NOT_A_SETTING.match(f"{variable}={text}"):
             continue
         name = variable[len(_PREFIX) :].upper()
-        if variable.startswith(_PREFIX) and _is_well_formed(name, text):
-            continue
+        section, *keys = name.lower().split("__")
+        needed = 2 if section == "sources" and not text.startswith("{") else 1
+        if variable.startswith(_PREFIX) and section in _keys_at(Config) and len(keys) >= needed:
+            continue  # It is well formed. Validation reports a wrong key later.
         if (meant := _meant_name(name)) and os.environ.get(_PREFIX + meant) != text:
             raise RaglineError(f"{variable} is not a setting. Rename it to {_PREFIX}{meant}, or unset it.")
 
 
-def _is_well_formed(name: str, text: str) -> bool:
-    """Whether a name has a known section and enough parts. Validation reports a wrong key later."""
-    section, *keys = name.lower().split("__")
-    needed = 2 if section == "sources" and not text.startswith("{") else 1
-    return section in _keys_at(Config) and len(keys) >= needed
-
-
 def _meant_name(name: str) -> str | None:
     """Returns the variable that `name` is a near miss of. Neither has the prefix."""
-    from difflib import get_close_matches
-
     name = name.strip("_")
     source_keys = [key.upper() for key in _keys_at(SourceSettings)]
     tables = r"(?:OPTIONS|METADATA)_+.+"
@@ -127,8 +121,7 @@ def _meant_name(name: str) -> str | None:
         known += [f"SOURCES__{found[1]}__{key}" for key in source_keys]
     by_letters = {variable.replace("_", ""): variable for variable in known}
     letters = re.sub(r"(?<=^CONFIG)_(FILE|PATH)$|(?<=^STATE|^CACHE)_(DIR|PATH)$|_", "", name)
-    nearest = get_close_matches(letters, by_letters, n=1, cutoff=0.9)
-    return by_letters[nearest[0]] if nearest else None
+    return by_letters.get(_nearest(letters, by_letters, cutoff=0.9))
 
 
 def _apply_environment(values: dict[str, Any]) -> None:
@@ -150,30 +143,17 @@ def _apply_environment(values: dict[str, Any]) -> None:
 
 def _resolved(config: Config, folder: Path) -> Config:
     """Makes paths absolute, and gives each source its connector plugin, if it has one."""
-    sources = {
-        name: source.model_copy(
-            update={
-                "url": resolve_location(source.url, folder),
-                "connector": connector_for(source.url, config),
-            }
-        )
-        for name, source in config.sources.items()
-    }
+    sources = {}
+    for name, source in config.sources.items():
+        url, connector = resolve_location(source.url, folder), connector_for(source.url, config)
+        sources[name] = source.model_copy(update={"url": url, "connector": connector})
     # With a service, `model` is the service's name for it and only the tokenizer can be a folder.
     embedding = _with_local(config.embedding, "tokenizer" if config.embedding.url else "model", folder)
     search = _with_local(config.search, "rerank_model", folder)
-    rebuild = config.rebuild
-    if rebuild.golden:
-        rebuild = rebuild.model_copy(update={"golden": str(folder / os.path.expanduser(rebuild.golden))})
-    return config.model_copy(
-        update={
-            "sources": sources,
-            "embedding": embedding,
-            "search": search,
-            "rebuild": rebuild,
-            "folder": folder,
-        }
-    )
+    golden = config.rebuild.golden and str(folder / os.path.expanduser(config.rebuild.golden))
+    rebuild = config.rebuild.model_copy(update={"golden": golden})
+    sections = {"sources": sources, "embedding": embedding, "search": search, "rebuild": rebuild}
+    return config.model_copy(update=sections | {"folder": folder})
 
 
 def _with_local(settings: BaseModel, key: str, folder: Path) -> BaseModel:
@@ -192,8 +172,7 @@ def resolve_location(location: str, folder: Path) -> str:
 def connector_for(url: str, config: Config) -> str:
     """Returns the name of the plugin that reads this URL, or "" if Ragline reads it itself."""
     scheme, is_url, _ = url.partition("://")
-    if not (is_url and is_free_scheme(scheme)):
-        return ""
-    if scheme in config.connectors:
+    if is_url and scheme in config.connectors:
         return config.connectors[scheme]
-    return scheme if scheme not in _STORAGE and entry_point(scheme, "connector") else ""
+    may_be_installed = is_url and is_free_scheme(scheme) and scheme not in _STORAGE
+    return scheme if may_be_installed and entry_point(scheme, "connector") else ""

@@ -4,17 +4,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    JsonValue,
-    SecretStr,
-    TypeAdapter,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, SecretStr, model_validator
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import from_json, to_json
 
 from ragline.schemas.access import DEFAULT_TENANT, OPEN, Acl, Metadata, Name
 from ragline.schemas.base import Frozen
@@ -34,39 +26,48 @@ def _glob(pattern: str) -> str:
     from pathspec import PathSpec
 
     pattern = pattern.strip()
-    if "\\" in pattern or pattern.startswith(("#", "../")) or not pattern or {"{", "}"} <= set(pattern):
-        raise ValueError(
-            f"{pattern!r} is no usable glob: write it relative to the source, with / and no braces"
-        )
     try:
+        if "\\" in pattern or pattern.startswith(("#", "../")) or not pattern or {"{", "}"} <= set(pattern):
+            raise ValueError("write it relative to the source, with / and no braces")
         PathSpec.from_lines("gitignore", [pattern])
     except (ValueError, re.error) as error:
         raise ValueError(f"{pattern!r} is no usable glob: {error}") from error
     return pattern.removeprefix(".") if pattern.startswith("./") else pattern
 
 
+def _not_negated(glob: str) -> str:
+    if glob.startswith("!"):
+        raise ValueError("a rule cannot start with `!`: close everything, then open with a later rule")
+    return glob
+
+
+def _subfolder(folder: str) -> str:
+    if ".." in (parts := folder.split("/")):
+        raise ValueError("it must lie inside the repository")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _free_schemes(connectors: dict[str, str]) -> dict[str, str]:
+    if taken := [scheme for scheme in connectors if not is_free_scheme(scheme)]:
+        raise ValueError(f"{taken[0]} is built in, or is not a URL scheme in lower case")
+    return connectors
+
+
 Glob = Annotated[str, AfterValidator(_glob)]
+RuleGlob = Annotated[Glob, AfterValidator(_not_negated)]
+Subfolder = Annotated[str, AfterValidator(_subfolder)]
 # TOML has dates and JSON has none.
-TomlMetadata = Annotated[
-    Metadata, BeforeValidator(lambda value: TypeAdapter(object).dump_python(value, mode="json"))
-]
+TomlMetadata = Annotated[Metadata, BeforeValidator(lambda raw: from_json(to_json(raw, inf_nan_mode="null")))]
 
 
 class Rule(Frozen):
-    glob: Glob = Field(description="The files that the rule is for, written as in .gitignore.")
+    glob: RuleGlob = Field(description="The files that the rule is for, written as in .gitignore.")
     acl: Acl | None = Field(None, description="Who may read them. The last rule that sets it wins.")
     tenant: Name | None = Field(None, description="Their tenant. The last rule that sets it wins.")
     metadata: TomlMetadata = Field(default_factory=dict, description="Tags to filter on.")
     parser: PluginName | None = Field(
         None, description="`auto`, `unstructured` (needs that extra), or a plugin as `MODULE:FUNCTION`."
     )
-
-    @field_validator("glob")
-    @classmethod
-    def _not_negated(cls, glob: str) -> str:
-        if glob.startswith("!"):
-            raise ValueError("a rule cannot start with `!`: close everything, then open with a later rule")
-        return glob
 
 
 # The keys that only one kind of source may set.
@@ -86,7 +87,7 @@ class SourceSettings(Frozen):
     metadata: TomlMetadata = Field(default_factory=dict, description="Tags for every document.")
     rules: tuple[Rule, ...] = ()
     branch: str | None = Field(None, pattern=r"^[^\s:*]+$", description="git: default: the repository's own.")
-    folder: str = Field("", description="git: the subfolder to index. Paths and globs start there.")
+    folder: Subfolder = Field("", description="git: the subfolder to index. Paths and globs start there.")
     pages: tuple[str, ...] = Field((), description="Web: pages and sitemaps, relative to url. Default: url.")
     hosts: tuple[str, ...] = Field((), description="Web: each HOST or HOST:PORT to allow beside that of url.")
     query: str | None = Field(None, description="SQL: a SELECT that gives one row a document.")
@@ -112,14 +113,6 @@ class SourceSettings(Frozen):
     def kind(self) -> str:
         """One of SourceType, or the URL's scheme if a plugin reads the source."""
         return self.url.partition("://")[0] if self.connector else source_type(self.url)
-
-    @field_validator("folder")
-    @classmethod
-    def _inside(cls, folder: str) -> str:
-        parts = [part for part in folder.split("/") if part not in ("", ".")]
-        if ".." in parts:
-            raise ValueError("it must lie inside the repository")
-        return "/".join(parts)
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> "SourceSettings":
@@ -231,7 +224,7 @@ class DaskSettings(Frozen):
 
 class Config(Frozen):
     sources: dict[Name, SourceSettings] = Field(default_factory=dict)
-    connectors: dict[str, PluginName] = Field(
+    connectors: Annotated[dict[str, PluginName], AfterValidator(_free_schemes)] = Field(
         default_factory=dict, description="For each URL scheme, the plugin that reads it, as `MODULE:CLASS`."
     )
     parsing: ParsingSettings = Field(default_factory=ParsingSettings)
@@ -248,13 +241,6 @@ class Config(Frozen):
     dask: DaskSettings = Field(default_factory=DaskSettings)
     # Not a setting: the folder of the config file, where plugins are looked for.
     folder: SkipJsonSchema[Path] = Field(default_factory=Path.cwd, exclude=True)
-
-    @field_validator("connectors")
-    @classmethod
-    def _free_schemes(cls, connectors: dict[str, str]) -> dict[str, str]:
-        if taken := [scheme for scheme in connectors if not is_free_scheme(scheme)]:
-            raise ValueError(f"{taken[0]} is built in, or is not a URL scheme in lower case")
-        return connectors
 
 
 class Project(Frozen):

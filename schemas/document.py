@@ -62,17 +62,14 @@ class Document(Frozen):
 
     def map_text(self, function: Callable[[str], str]) -> Self:
         """Returns a copy with `function` applied to each block, the title, author, warnings and tags."""
-        return self.model_copy(
-            update={
-                "blocks": tuple(
-                    block.model_copy(update={"text": function(block.text)}) for block in self.blocks
-                ),
-                "title": self.title and function(self.title),
-                "author": self.author and function(self.author),
-                "warnings": tuple(map(function, self.warnings)),
-                "metadata": {key: _map_value(value, function) for key, value in self.metadata.items()},
-            }
-        )
+        fields = {
+            "blocks": tuple(block.model_copy(update={"text": function(block.text)}) for block in self.blocks),
+            "title": self.title and function(self.title),
+            "author": self.author and function(self.author),
+            "warnings": tuple(map(function, self.warnings)),
+            "metadata": {key: _map_value(value, function) for key, value in self.metadata.items()},
+        }
+        return self.model_copy(update=fields)
 
 
 def _map_value(value: JsonValue, function: Callable[[str], str]) -> JsonValue:
@@ -80,9 +77,7 @@ def _map_value(value: JsonValue, function: Callable[[str], str]) -> JsonValue:
         return {function(key): _map_value(item, function) for key, item in value.items()}
     if isinstance(value, list):
         return [_map_value(item, function) for item in value]
-    if (
-        type(value) is int
-    ):  # YAML reads a phone or card number as a number. It stays one unless it is removed.
+    if type(value) is int:  # YAML reads a phone number as a number. It stays one unless it is removed.
         return value if str(value) in (text := function(str(value))) else text
     return function(value) if isinstance(value, str) else value
 

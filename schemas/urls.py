@@ -23,10 +23,8 @@ def source_type(url: str) -> SourceType:
 
 def is_free_scheme(scheme: str) -> bool:
     """Whether a connector plugin may be registered for this URL scheme."""
-    well_formed = re.fullmatch(r"[a-z][a-z0-9+.-]*", scheme)
-    return (
-        bool(well_formed) and scheme not in get_args(SourceType) and source_type(f"{scheme}://") == "bucket"
-    )
+    is_taken = scheme in get_args(SourceType) or source_type(f"{scheme}://") != "bucket"
+    return bool(re.fullmatch(r"[a-z][a-z0-9+.-]*", scheme)) and not is_taken
 
 
 def split_login(url: str) -> tuple[str, str]:

@@ -81,30 +81,21 @@ _CODE = {
     "cpp": "cc cpp cxx hh hpp hxx cu",
     "csharp": "cs",
     "css": "css scss less",
-    "dart": "dart",
     "elixir": "ex exs",
-    "go": "go",
     "groovy": "groovy gradle",
     "haskell": "hs",
-    "java": "java",
     "js": "js jsx mjs cjs vue svelte",
     "julia": "jl",
     "kotlin": "kt kts",
-    "lua": "lua",
     "perl": "pl pm",
-    "php": "php",
     "powershell": "ps1 psm1",
-    "proto": "proto",
     "python": "py pyi pyw",
-    "r": "r",
     "ruby": "rb rake",
     "rust": "rs",
-    "scala": "scala",
-    "sol": "sol",
-    "sql": "sql",
-    "swift": "swift",
     "ts": "ts tsx mts cts",
 }
+_SAME_AS_EXTENSION = ("dart", "go", "java", "lua", "php", "proto", "r", "scala", "sol", "sql", "swift")
+_CODE |= {name: name for name in _SAME_AS_EXTENSION}
 LANGUAGES: dict[str, str] = {f".{end}": name for name, ends in _CODE.items() for end in ends.split()}
 SUFFIXES: dict[str, Format] = dict.fromkeys(LANGUAGES, "code")
 SUFFIXES.update({suffix: kind for kind, suffixes in _EXTENSIONS.items() for suffix in suffixes.split()})

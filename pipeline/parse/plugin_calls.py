@@ -2,7 +2,6 @@
 
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -23,9 +22,7 @@ load_once = cache(load)
 
 def call_parser(plugin: Plugin, data: bytes, suffix: str) -> tuple[Parsed, Metadata]:
     """Returns the parser's result, ready to be cleaned and enriched, and the metadata that it gave."""
-    parse = load_once(plugin)
-    with _as_document_error(plugin):
-        result = parse(data)
+    result = _call(plugin, data)
     stated: Metadata = {}
     if isinstance(result, str):
         stated, body = split_front_matter(result.replace("\r\n", "\n").removeprefix("\ufeff"))
@@ -39,10 +36,8 @@ def call_parser(plugin: Plugin, data: bytes, suffix: str) -> tuple[Parsed, Metad
 
 
 def call_step(plugin: Plugin, document: Document) -> Document:
-    step, tags = load_once(plugin), list(document.metadata)
-    with _as_document_error(plugin):
-        result = step(document)
-    checked = _checked(plugin, result, tags)
+    tags = list(document.metadata)
+    checked = _checked(plugin, _call(plugin, document), tags)
     if not checked.blocks:
         raise Skipped(f"{plugin} left no text")
     return checked.model_copy(update={"ocr": document.ocr})
@@ -52,23 +47,22 @@ def stage_of(plugin: Plugin) -> str:
     return "parse" if plugin.kind == "parser" else "enrich"
 
 
-@contextmanager
-def _as_document_error(plugin: Plugin) -> Iterator[None]:
-    """Reports where the plugin raised what.
+def _call(plugin: Plugin, content: bytes | Document) -> object:
+    """Calls the plugin. If it raises, a DocumentError says what and where.
 
     A failure's reason is stored and shown, and an exception may quote the text that a step was to remove.
     So where there are steps, its message is kept only if it is a literal in the code that raised it.
     """
+    function = load_once(plugin)
     try:
-        yield
+        return function(content)
     except Skipped as skip:
         raise Skipped(one_line(clean_text(str(skip)))[:200] or f"skipped by {plugin}") from None
     except MemoryError:
         raise
     except BaseException as error:
-        # The first two frames are this function and its caller, and the third is the plugin.
         frames = list(traceback.walk_tb(error.__traceback__))
-        frame, line = frames[min(2, len(frames) - 1)]
+        frame, line = frames[:2][-1]  # The first frame is this function, and the second is the plugin.
         reason = f"{plugin} raised {type(error).__name__} at {Path(frame.f_code.co_filename).name}:{line}"
         may_quote = plugin.kind == "parser" and not plugin.before_steps
         if str(error) and (may_quote or str(error) in frames[-1][0].f_code.co_consts):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.formats import SUFFIXES, ZIP, Format, format_of, unpadded
@@ -33,11 +33,9 @@ class _File(NamedTuple):
         return read_text(self.data)
 
 
-def _lazy(name: str, *arguments: str, **fixed: object) -> Callable[[_File], Parsed]:
+def _lazy(name: str, *keys: str, **fixed: object) -> Callable[[_File], Parsed]:
     """Returns a parser that imports `module:function` on first use, and gives it these fields of _File."""
-    return lambda file: cast(
-        Parsed, resolve_name(f"{__package__}.{name}")(*(getattr(file, key) for key in arguments), **fixed)
-    )
+    return lambda file: resolve_name(f"{__package__}.{name}")(*(getattr(file, key) for key in keys), **fixed)
 
 
 def _html(file: _File) -> Parsed:
@@ -103,7 +101,8 @@ def read(
                 data = transitional(data)
         if kind is None:
             raise UnsupportedType()
-        parsed = _parse(data, kind, suffix, settings, parser, depth)
+        read_attachment = partial(read, settings=settings, parser=parser, depth=depth + 1)
+        parsed = _parse(_File(data, kind, suffix, settings, read_attachment), parser)
         if data.startswith(ZIP) and not any(block.text.strip() for block in parsed.blocks):
             from ragline.pipeline.parse.office.package import is_blank
 
@@ -123,13 +122,10 @@ def read(
         raise DocumentError("parse", f"the file is damaged, or is not {expected} ({cause})") from error
 
 
-def _parse(
-    data: bytes, kind: Format, suffix: str, settings: ParsingSettings, parser: Parser, depth: int
-) -> Parsed:
+def _parse(file: _File, parser: Parser) -> Parsed:
     if parser == "unstructured":
         from ragline.pipeline.parse.unstructured import FORMATS, parse_unstructured
 
-        if kind in FORMATS:
-            return parse_unstructured(data, kind, settings)
-    read_attachment = partial(read, settings=settings, parser=parser, depth=depth + 1)
-    return PARSERS[kind](_File(data, kind, suffix, settings, read_attachment))
+        if file.kind in FORMATS:
+            return parse_unstructured(file.data, file.kind, file.settings)
+    return PARSERS[file.kind](file)

@@ -43,8 +43,7 @@ class Listing:
     def add(self, settings: SourceSettings, path: str, entry: Entry) -> None:
         """Adds a file as a document, a sidecar or a skipped path, according to the source's rules."""
         if left_out := why_left_out(settings, path):
-            place, reason = left_out
-            self.skipped[place] = reason
+            self.skipped.update([left_out])
         else:
             (self.sidecars if is_sidecar(path) else self.files)[path] = entry
 

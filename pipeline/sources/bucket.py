@@ -30,8 +30,7 @@ class Bucket(SourceReader):
                 items = self._items(folder)
             except FileNotFoundError:
                 # A subfolder was deleted: versioned MinIO goes on listing its name in the folder above.
-                if not folder:
-                    listing.missing = True
+                listing.missing = not folder
                 continue
             except OSError as error:
                 listing.unlisted[folder] = str(error)

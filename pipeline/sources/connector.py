@@ -3,9 +3,9 @@
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -19,8 +19,8 @@ from ragline.schemas.config import SourceSettings
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.urls import split_login
 
-_MAX_PATH = 1024
-_UNPRINTABLE = re.compile("[\0-\x1f\ud800-\udfff]")
+# Up to 1024 printable characters, with no empty, `.` or `..` part.
+_USABLE_PATH = re.compile(r"(?!(.*/)?\.{0,2}(/|$))[^\0-\x1f\ud800-\udfff]{1,1024}")
 
 
 class Item(NamedTuple):
@@ -62,43 +62,44 @@ class PluginReader(SourceReader):
 
     def list(self, paths: Collection[str] = ()) -> Listing:
         try:
-            return self._list()[1]
-        except OSError as error:
-            return Listing(unlisted={"": str(error)})
+            with self._listing:
+                return self._list()
+        except (OSError, RaglineError) as error:
+            return Listing(unlisted={"": str(error).rstrip(".")})
 
     def read(self, path: str, limit: int) -> bytes:
-        connector = self._connector or self._list()[0]
+        unlisted = {} if self._connector else self.list().unlisted  # A connector may rely on having listed.
+        if not self._connector:
+            raise OSError(unlisted[""])
         with self._naming_the_plugin():
-            content = connector.read(path)
+            content = self._connector.read(path)
             if not isinstance(content, bytes | bytearray | str):
                 raise TypeError(f"read returned {type(content).__name__}, not bytes or str")
             return (content.encode(errors="replace") if isinstance(content, str) else bytes(content))[:limit]
 
-    def _list(self) -> tuple[Connector, Listing]:
+    def _list(self) -> Listing:
         settings, listing = self._settings, Listing()
-        with self._listing:
-            try:
-                plugin = plugins.find(settings.connector, self._folder, "connector")
-                kind = plugins.load(plugin)
-            except RaglineError as error:
-                raise OSError(str(error).rstrip(".")) from error
-            options = checked_options(getattr(kind, "Settings", Frozen), settings)
-            with self._naming_the_plugin():
-                connector = kind(settings.url, options)
-                # Other code or other options may give other bytes under the same version of a document.
-                shown = options.model_dump(mode="json", fallback=lambda _: None)  # A SecretStr is masked.
-                setup = digest(plugin.version, split_login(settings.url)[0], shown)
-                for path, version, size in _items(connector.list()):
-                    if _is_usable(path):
-                        key = None if version is None else digest(setup, str(version))
-                        listing.add(settings, path, Entry(int(size), key))
-                    elif is_sidecar(str(path)):  # Its document would be indexed without its access list.
-                        raise ValueError(f"the sidecar {path!a} has no usable path")
-                    else:
-                        rule = "a path must be relative, printable text with no empty, . or .. part"
-                        listing.unlisted[ascii(path)[:200]] = f"{plugin} gave it, but {rule}"
-            self._connector = connector
-        return connector, listing
+        kind = plugins.load(plugin := plugins.find(settings.connector, self._folder, "connector"))
+        options = checked_options(getattr(kind, "Settings", Frozen), settings)
+        with self._naming_the_plugin():
+            connector = kind(settings.url, options)
+            # Other code or other options may give other bytes under the same version of a document.
+            shown = options.model_dump(mode="json", fallback=lambda _: None)  # A SecretStr is masked.
+            setup = digest(plugin.version, split_login(settings.url)[0], shown)
+            if isinstance(items := connector.list(), str):
+                raise TypeError("list returned one string, not a list of paths")
+            for item in items:
+                path, version, size = Item(*item) if isinstance(item, tuple) else Item(item)
+                if isinstance(path, str) and _USABLE_PATH.fullmatch(path):
+                    key = None if version is None else digest(setup, str(version))
+                    listing.add(settings, path, Entry(int(size), key))
+                elif is_sidecar(str(path)):  # Its document would be indexed without its access list.
+                    raise ValueError(f"the sidecar {path!a} has no usable path")
+                else:
+                    rule = "a path must be relative, printable text with no empty, . or .. part"
+                    listing.unlisted[ascii(path)[:200]] = f"{plugin} gave it, but {rule}"
+        self._connector = connector
+        return listing
 
     @contextmanager
     def _naming_the_plugin(self) -> Iterator[None]:
@@ -107,18 +108,3 @@ class PluginReader(SourceReader):
         except (Exception, SystemExit) as error:
             cause = without_secrets(f"{type(error).__name__}: {error}", self._settings)
             raise OSError(f"the connector {self._settings.connector} raised {cause}") from None
-
-
-def _items(listed: Iterable[Any]) -> Iterator[Item]:
-    """Accepts paths, Items, pairs of path and version, or a dict from path to version."""
-    if isinstance(listed, str):
-        raise TypeError("list returned one string, not a list of paths")
-    for item in listed.items() if isinstance(listed, Mapping) else listed:
-        path, *rest = item if isinstance(item, tuple) else (item,)
-        yield Item(path.as_posix() if isinstance(path, PurePath) else path, *rest)
-
-
-def _is_usable(path: object) -> bool:
-    if not isinstance(path, str) or len(path) > _MAX_PATH:
-        return False
-    return not (_UNPRINTABLE.search(path) or {"", ".", ".."} & set(path.split("/")))

@@ -15,7 +15,7 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field
 
 from ragline.pipeline.sources import Entry, Listing, SourceReader
-from ragline.pipeline.sources.remote import Options, as_os_error, checked_options, locked, login
+from ragline.pipeline.sources.remote import Login, Options, as_os_error, checked_options, locked, login
 from ragline.pipeline.sources.rules import is_sidecar
 from ragline.schemas.base import digest
 from ragline.schemas.config import SourceSettings
@@ -104,10 +104,8 @@ class Repository(SourceReader):
             return self._tree(path).get(path)
 
     def _tree(self, path: str) -> dict[str, _Blob]:
-        lines = self._git(
-            self._copy, "ls-tree", "-rlz", "--full-tree", _REF, "--", self._prefix + path or "."
-        )
-        tree = {}
+        place, tree = self._prefix + path or ".", {}
+        lines = self._git(self._copy, "ls-tree", "-rlz", "--full-tree", _REF, "--", place)
         for line in os.fsdecode(lines).split("\0")[:-1]:
             facts, _, name = line.partition("\t")
             mode, _, id, size = facts.split()
@@ -133,7 +131,7 @@ class Repository(SourceReader):
             shutil.rmtree(old, ignore_errors=True)
         new.rename(self._copy)
 
-    def _account(self) -> tuple[str, str] | None:
+    def _account(self) -> Login | None:
         """Returns the user and password. If the source has only a user, asks git's credential helpers."""
         account = login(self._settings)
         if not account or account[1] or not self._url.startswith("http"):
@@ -147,28 +145,23 @@ class Repository(SourceReader):
         return fields["username"], fields["password"]
 
     def _git(
-        self,
-        copy: Path,
-        *arguments: str,
-        account: tuple[str, str] | None = None,
-        stdin: bytes = b"",
-        limit: int = -1,
+        self, copy: Path, *arguments: str, account: Login | None = None, stdin: bytes = b"", limit: int = -1
     ) -> bytes:
         if not shutil.which("git"):
             raise OSError("the git program is not installed")
         environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        config = ["gc.autoDetach=false", "maintenance.autoDetach=false"]
+        config = ["-c", "gc.autoDetach=false", "-c", "maintenance.autoDetach=false"]
         if account:
             # The user's own credential helpers would store the password, so they are turned off.
             # Ours gives it to this host alone, wherever the host redirects.
-            url = urlsplit(self._url)
-            config += ["credential.helper=", f"credential.{url.scheme}://{url.netloc}.helper={_HELPER}"]
+            site = "://".join(urlsplit(self._url)[:2])
+            config += ["-c", "credential.helper=", "-c", f"credential.{site}.helper={_HELPER}"]
             environment |= {"SOURCE_USER": account[0], "SOURCE_PASSWORD": account[1]}
         seconds = checked_options(GitOptions, self._settings).timeout_seconds
         with (
             tempfile.TemporaryFile() as output,
             subprocess.Popen(
-                ["git", f"--git-dir={copy}", *(word for pair in config for word in ("-c", pair)), *arguments],
+                ["git", f"--git-dir={copy}", *config, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.PIPE,

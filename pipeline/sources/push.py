@@ -11,7 +11,7 @@ from ragline.schemas.config import SourceSettings
 
 
 class Pushes(SourceReader):
-    def __init__(self, name: str, settings: SourceSettings, ledger: Ledger) -> None:
+    def __init__(self, settings: SourceSettings, name: str, ledger: Ledger) -> None:
         self._name, self._settings, self._ledger = name, settings, ledger
 
     def list(self, paths: Collection[str] = ()) -> Listing:

@@ -1,75 +1,22 @@
-"""Which code reads which kind of source. schemas/urls.py has the kind of each URL scheme.
+"""Which code reads which kind of source. schemas/urls.py has the kind of each URL scheme."""
 
-A reader's module is imported when a source of its kind is first opened.
-"""
-
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from pkgutil import resolve_name
 
 from ragline.pipeline.ledger.engine.database import Ledger
 from ragline.pipeline.sources import SourceReader
-from ragline.pipeline.sources.folder import Folder
-from ragline.pipeline.sources.push import Pushes
 from ragline.schemas.base import digest
-from ragline.schemas.config import Project, SourceSettings
+from ragline.schemas.config import Project
 from ragline.schemas.ledger import Source
 
-
-class _Context(NamedTuple):
-    """What a reader may need beside its source's settings."""
-
-    name: str
-    project: Project
-    ledger: Ledger
-    cache: Path
-
-
-def _folder(settings: SourceSettings, context: _Context) -> SourceReader:
-    return Folder(settings, own=[context.project.state, *filter(None, [context.project.file])])
-
-
-def _bucket(settings: SourceSettings, context: _Context) -> SourceReader:
-    from ragline.pipeline.sources.bucket import Bucket
-
-    return Bucket(settings)
-
-
-def _git(settings: SourceSettings, context: _Context) -> SourceReader:
-    from ragline.pipeline.sources.git import Repository
-
-    return Repository(settings, context.cache)
-
-
-def _web(settings: SourceSettings, context: _Context) -> SourceReader:
-    from ragline.pipeline.sources.web.site import Site
-
-    return Site(settings, context.cache, context.project.config.parsing.max_file_mb * 2**20)
-
-
-def _sql(settings: SourceSettings, context: _Context) -> SourceReader:
-    from ragline.pipeline.sources.sql import Rows
-
-    return Rows(settings, context.cache, context.project.config.folder)
-
-
-def _push(settings: SourceSettings, context: _Context) -> SourceReader:
-    return Pushes(context.name, settings, context.ledger)
-
-
-def _plugin(settings: SourceSettings, context: _Context) -> SourceReader:
-    from ragline.pipeline.sources.connector import PluginReader
-
-    return PluginReader(settings, context.project.config.folder)
-
-
-READERS: dict[str, Callable[[SourceSettings, _Context], SourceReader]] = {
-    "folder": _folder,
-    "bucket": _bucket,
-    "git": _git,
-    "web": _web,
-    "sql": _sql,
-    "push": _push,
+# Each kind's class, which is imported on first use, and what `open_connector` passes it after the settings.
+READERS = {
+    "folder": ("folder:Folder", "own_files"),
+    "bucket": ("bucket:Bucket",),
+    "git": ("git:Repository", "cache"),
+    "web": ("web.site:Site", "cache", "max_bytes"),
+    "sql": ("sql:Rows", "cache", "config_folder"),
+    "push": ("push:Pushes", "name", "ledger"),
 }
 
 
@@ -83,5 +30,14 @@ def open_connector(source: Source, project: Project, ledger: Ledger) -> SourceRe
     settings, own = source.settings, project.config.sources.get(source.name)
     if own and own.public().url == settings.url:
         settings = settings.model_copy(update={"url": own.url, "options": own.options})
-    context = _Context(source.name, project, ledger, cache_folder(project, source.name))
-    return READERS.get(settings.kind, _plugin)(settings, context)
+    context = {
+        "name": source.name,
+        "ledger": ledger,
+        "cache": cache_folder(project, source.name),
+        "own_files": [project.state, *filter(None, [project.file])],
+        "config_folder": project.config.folder,
+        "max_bytes": project.config.parsing.max_file_mb * 2**20,
+    }
+    name, *keys = READERS.get(settings.kind, ("connector:PluginReader", "config_folder"))
+    reader: SourceReader = resolve_name(f"{__package__}.{name}")(settings, *(context[key] for key in keys))
+    return reader

@@ -16,6 +16,7 @@ from ragline.schemas.config import SourceSettings
 from ragline.schemas.errors import storable
 from ragline.schemas.urls import source_type, split_login
 
+Login = tuple[str, str]  # A user and a password.
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -37,7 +38,7 @@ def checked_options(model: type[_Model], settings: SourceSettings) -> _Model:
             raise OSError(f"bad options: {explain(error, model)}") from None
 
 
-def login(settings: SourceSettings) -> tuple[str, str] | None:
+def login(settings: SourceSettings) -> Login | None:
     """Returns the user and password, each from the options or else from the URL."""
     user, _, password = map(unquote, split_login(settings.url)[1].partition(":"))
     options = checked_options(Options, settings)

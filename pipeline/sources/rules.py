@@ -53,9 +53,8 @@ def misnamed_sidecar_of(path: str) -> str | None:
     folder, slash, name = path.rpartition("/")
     if is_sidecar(name):  # The name is right, but a hidden sidecar is never read.
         return folder + slash + name[1 : -len(SIDECAR_SUFFIX)] if name.startswith(".") else None
-    return (
-        folder + slash + found[found.lastindex or 0] if (found := _MISNAMED_SIDECAR.fullmatch(name)) else None
-    )
+    found = _MISNAMED_SIDECAR.fullmatch(name)
+    return folder + slash + found[found.lastindex or 0] if found else None
 
 
 def places_of(path: str) -> list[str]:

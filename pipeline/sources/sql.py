@@ -8,7 +8,6 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
@@ -125,12 +124,10 @@ def _text(settings: SourceSettings, row: RowMapping) -> bytes:
 
 
 def _sidecar(settings: SourceSettings, row: RowMapping) -> bytes:
-    sidecar: dict[str, Any] = {
-        "metadata": {name: row[name] for name in settings.metadata_columns if row[name] is not None}
-    }
+    metadata = {name: row[name] for name in settings.metadata_columns if row[name] is not None}
+    sidecar: dict[str, object] = {"metadata": metadata}
     if settings.acl_column:
-        value = row[settings.acl_column]
-        sidecar["acl"] = _acl(value)
+        sidecar["acl"] = _acl(value := row[settings.acl_column])
         if sidecar["acl"] is None:
             sidecar["acl_error"] = (
                 f"its column {settings.acl_column} {'is NULL' if value is None else 'cannot be read'}. "
@@ -142,10 +139,9 @@ def _sidecar(settings: SourceSettings, row: RowMapping) -> bytes:
 
 def _acl(value: object) -> object:
     """Returns the value if it is an array, a JSON array or one principal, and None for anything else."""
-    try:
+    with suppress(ValueError, RecursionError):
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             value = json.loads(value)
         _ACL.validate_python(value)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, str | list) else None
+        return value if isinstance(value, str | list) else None
+    return None

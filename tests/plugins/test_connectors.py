@@ -76,6 +76,7 @@ def test_rules_apply_and_a_bad_document_fails_alone(home):
         "../up.md",
         "/top.md",
         "\0",
+        "a//b.md",
         7,
     ]
     rule = '[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["group:hr"]'
@@ -86,7 +87,7 @@ def test_rules_apply_and_a_bad_document_fails_alone(home):
         "none.md": "cannot be read: the connector ours:Notes raised TypeError: read returned NoneType, "
         "not bytes or str",
     }
-    assert len(report["unlisted"]) == 4
+    assert len(report["unlisted"]) == 5
     assert home.found("apple") == ["a.md"]
     assert home.found("apple", "--principal", "group:hr") == ["a.md", "hr/b.md"]
 
@@ -113,9 +114,9 @@ def test_a_failed_listing_changes_nothing(home, listed, text, cause):
 
 
 def test_an_edited_connector_reads_its_documents_again(home):
-    use(home, "{'a.md': 1}")
+    use(home, "[('a.md', 1)]")
     home.sync()
-    use(home, "{'a.md': 1}", word="pear")
+    use(home, "[('a.md', 1)]", word="pear")
     assert (counts(home.sync()), home.found("pear")) == ({"updated": 1}, ["a.md"])
 
 

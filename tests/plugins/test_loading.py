@@ -26,19 +26,26 @@ def call(name, folder):
     return plugins.load(plugins.find(name, folder, "step"))()
 
 
-@pytest.mark.parametrize("installed", [False, True])
-def test_an_edit_is_noticed_in_spite_of_stale_bytecode(tmp_path, monkeypatch, installed):
-    module = f"edited_{installed}"
-    write(place := tmp_path / "site" if installed else tmp_path, {f"{module}.py": "def f(): return 1"})
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    py_compile.compile(place / f"{module}.py")
-    first = plugins.find(f"{module}:f", tmp_path, "step")
+def test_an_edit_is_noticed_in_spite_of_stale_bytecode(tmp_path):
+    write(tmp_path, {"ours.py": "def f(): return 1"})
+    py_compile.compile(tmp_path / "ours.py")
+    first = plugins.find("ours:f", tmp_path, "step")
     assert plugins.load(pickle.loads(pickle.dumps(first)))() == 1
     assert plugins.load(first) is plugins.load(first)
-    write(place, {f"{module}.py": "def f(): return 2"})
-    with pytest.raises(TransientError, match=f"{module}:f has changed"):
+    write(tmp_path, {"ours.py": "def f(): return 2"})
+    with pytest.raises(TransientError, match="ours:f has changed"):
         plugins.load(first)
-    assert call(f"{module}:f", tmp_path) == 2
+    assert call("ours:f", tmp_path) == 2
+
+
+def test_an_installed_plugin_keeps_its_code_and_its_version_until_a_restart(tmp_path, monkeypatch):
+    write(site := tmp_path / "site", {"upgraded.py": "def f(): return 1"})
+    monkeypatch.syspath_prepend(site)
+    first = plugins.find("upgraded:f", tmp_path, "step")
+    write(site, {"upgraded.py": "def f(): return 22"})
+    assert (plugins.find("upgraded:f", tmp_path, "step"), plugins.load(first)()) == (first, 1)
+    del sys.modules["upgraded"]
+    assert plugins.find("upgraded:f", tmp_path, "step") != first and call("upgraded:f", tmp_path) == 22
 
 
 @pytest.mark.parametrize(

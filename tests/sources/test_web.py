@@ -414,8 +414,8 @@ def test_a_text_sitemap(home, site, entry):
 def test_an_index_may_name_50000_sitemaps(home, monkeypatch, count, files):
     def read(url, fetcher):
         if url == home_url:
-            return sitemaps._Contents([], [f"{number}" for number in range(count)])
-        return sitemaps._Contents([home_url.join(f"{url}.md")] if url == "49999" else [], [])
+            return ([], [f"{number}" for number in range(count)])
+        return ([home_url.join(f"{url}.md")] if url == "49999" else [], [])
 
     home_url = URL("http://127.0.0.1/sitemap.xml")
     monkeypatch.setattr(sitemaps, "_read", read)  # Real requests would take minutes.

@@ -12,7 +12,7 @@ from protego import Protego
 from pydantic import Field, JsonValue
 
 from ragline.pipeline.sources.remote import Options, checked_options, login
-from ragline.pipeline.sources.web.redirects import is_login
+from ragline.pipeline.sources.web.logins import is_login
 from ragline.pipeline.system.retries import Backoff, retry_after
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.urls import public_url

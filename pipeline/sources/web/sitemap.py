@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import re
-from typing import NamedTuple
 
 from httpx import URL, InvalidURL
 from lxml import etree
@@ -19,11 +18,7 @@ _ADDRESS = re.compile(r"https?://\S+", re.IGNORECASE)
 # The protocol's own limits: the bytes of one sitemap, and the sitemaps of one index.
 _MAX_SITEMAP = 50 * 2**20
 _MAX_SITEMAPS = 50_000
-
-
-class _Contents(NamedTuple):
-    pages: list[URL]
-    sitemaps: list[URL]
+_Contents = tuple[list[URL], list[URL]]  # The pages that a sitemap names, and the further sitemaps.
 
 
 def expand_sitemaps(
@@ -42,12 +37,12 @@ def expand_sitemaps(
         except OSError as error:
             name = f"{url.path}, which may be a sitemap" if url in maybe else f"the sitemap {url.path}"
             listing.unlisted[""] = f"{name}: {error}"
-            return _Contents([url] if url in maybe else [], [])
+            return [url] if url in maybe else [], []
 
     while waiting:
         found = in_parallel(read, waiting)
-        pages += [url for contents in found for url in contents.pages]
-        waiting = list({url for contents in found for url in contents.sitemaps} - seen)
+        pages += [url for urls, _ in found for url in urls]
+        waiting = list({url for _, sitemaps in found for url in sitemaps} - seen)
         seen.update(waiting)
         if len(seen) > limit:
             listing.unlisted[""] = f"an index names over {_MAX_SITEMAPS} sitemaps"
@@ -61,7 +56,7 @@ def _read_text_file(url: URL, fetcher: Fetcher) -> _Contents:
     if reply.status not in (200, 404, 410):
         raise OSError(f"HTTP {reply.status}")
     pages = _text_addresses(reply.body)
-    return _Contents(pages if any(map(fetcher.allows, pages)) else [url], [])
+    return pages if any(map(fetcher.allows, pages)) else [url], []
 
 
 def _read(url: URL, fetcher: Fetcher) -> _Contents:
@@ -74,7 +69,7 @@ def _read(url: URL, fetcher: Fetcher) -> _Contents:
     if len(data) > _MAX_SITEMAP:
         raise OSError("it unpacks to over 50 MB")
     if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<") and (pages := _text_addresses(data)):
-        return _Contents(pages, [])
+        return pages, []
     root = etree.fromstring(data.lstrip(), etree.XMLParser(resolve_entities=False, no_network=True))
     kind = etree.QName(root).localname
     if kind not in ("urlset", "sitemapindex"):
@@ -83,7 +78,7 @@ def _read(url: URL, fetcher: Fetcher) -> _Contents:
         found = [url.join(text) for loc in root.iterfind("*/{*}loc") if (text := (loc.text or "").strip())]
     except InvalidURL as error:
         raise OSError(f"it holds a bad address: {error}") from error
-    return _Contents([], found) if kind == "sitemapindex" else _Contents(found, [])
+    return ([], found) if kind == "sitemapindex" else (found, [])
 
 
 def _text_addresses(data: bytes) -> list[URL]:

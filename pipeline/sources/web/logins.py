@@ -1,14 +1,17 @@
 """Tells a page that has moved from a page that is hidden behind a login."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from httpx import URL
 from lxml import etree
 
-from ragline.pipeline.sources.web.content_type import is_binary
+from ragline.pipeline.sources import Entry
+from ragline.pipeline.sources.remote import content_key
+from ragline.pipeline.sources.web.paths import is_binary
 from ragline.schemas.base import digest
 
 _LOGIN_ADDRESS = re.compile(
@@ -42,7 +45,46 @@ class LoginSigns(NamedTuple):
     strong: bool  # Whether the page is short and plainly about logging in.
 
 
-def is_same_page(asked: URL, reached: URL) -> bool:
+class Page(NamedTuple):
+    """A fetched page. The last three fields are set if it was redirected to another page."""
+
+    path: str
+    entry: Entry
+    login: LoginSigns | None
+    target: URL | None = None
+    text_key: str = ""
+    temporary: bool = False
+
+
+def examine(path: str, asked: URL, reached: URL, temporary: bool, body: bytes) -> Page:
+    page = Page(path, Entry(len(body), content_key(body)), login_signs(asked, body))
+    if _is_same_page(asked, reached):
+        return page
+    text_key = content_key(_content(_parse(body))[0].encode() or body)
+    return page._replace(target=reached, text_key=text_key, temporary=temporary)
+
+
+def login_failures(results: Mapping[URL, Page | str | None]) -> dict[URL, str]:
+    """Returns a failure for each of many pages that redirect to one address or text, or show one login."""
+    pages = {url: page for url, page in results.items() if isinstance(page, Page)}
+    targets = Counter(page.target for page in pages.values())
+    texts = Counter(page.text_key for page in pages.values())
+    forms = Counter(page.login for page in pages.values())
+    # A form that shows only at addresses such as /login is what those pages are meant to show.
+    unexpected = {page.login for url, page in pages.items() if page.login and not _is_named_login(url)}
+    failures = {}
+    for url, (_, _, login, target, text_key, temporary) in pages.items():
+        moved, alike = max(targets[target], texts[text_key]), forms[login] if login in unexpected else 0
+        # Aliases of a listed page, such as /latest and /stable, are often temporary redirects.
+        if target and _is_catch_all(moved, len(pages), temporary and target not in results):
+            failures[url] = f"it is one of {moved} pages that redirect to {target.path}, as to a login page"
+        elif login and alike >= 3 and (login.strong or _is_catch_all(alike, len(pages), temporary=False)):
+            advice = "give credentials or exclude it"
+            failures[url] = f"it is one of {alike} pages that show the same login page; {advice}"
+    return failures
+
+
+def _is_same_page(asked: URL, reached: URL) -> bool:
     """Whether the addresses differ at most in their scheme, their host or a closing slash."""
     return (asked.path.rstrip("/"), asked.query) == (reached.path.rstrip("/"), reached.query)
 
@@ -52,12 +94,12 @@ def is_login(asked: URL, redirects: Sequence[URL], temporary: bool, body: bytes)
 
     A page that has only moved may show any one sign, so it takes two, or three if the page is long.
     """
-    if not redirects or is_same_page(asked, redirects[-1]) or is_binary(body):
+    if not redirects or _is_same_page(asked, redirects[-1]) or is_binary(body):
         return False
-    text, has_password_field = read_content(body)
+    text, has_password_field = _content(_parse(body))
     signs = [
         temporary,
-        any(map(is_named_login, redirects)) and not is_named_login(asked),
+        any(map(_is_named_login, redirects)) and not _is_named_login(asked),
         any(_returns_to(url, asked) for url in redirects),
         has_password_field,
         bool(_ASKS_TO_LOG_IN.search(text)),
@@ -86,16 +128,11 @@ def login_signs(url: URL, body: bytes) -> LoginSigns | None:
     return LoginSigns(digest(words, places), strong)
 
 
-def is_catch_all(redirected: int, pages: int, temporary: bool) -> bool:
+def _is_catch_all(redirected: int, pages: int, temporary: bool) -> bool:
     """Whether too many of a site's pages lead to one page for them to have been merged into it."""
     if temporary:
         return redirected >= 3 or redirected == pages == 2
     return redirected == pages >= 3 or redirected > max(pages / 2, 10)
-
-
-def read_content(body: bytes) -> tuple[str, bool]:
-    """Returns a page's text without its navigation, and whether that part has a password field."""
-    return ("", False) if (root := _parse(body)) is None else _content(root)
 
 
 def _parse(body: bytes) -> etree._Element | None:
@@ -104,13 +141,16 @@ def _parse(body: bytes) -> etree._Element | None:
     return etree.fromstring(utf8, parser) if utf8.strip() else None
 
 
-def _content(root: etree._Element) -> tuple[str, bool]:
+def _content(root: etree._Element | None) -> tuple[str, bool]:
+    """Returns a page's text without its navigation, and whether that part has a password field."""
+    if root is None:
+        return "", False
     etree.strip_elements(root, *_NOT_CONTENT, with_tail=False)
     text = "\n".join(filter(None, (str(piece).strip() for piece in root.itertext())))
     return text, any(field.get("type", "").lower() == "password" for field in root.iter("input"))
 
 
-def is_named_login(url: URL) -> bool:
+def _is_named_login(url: URL) -> bool:
     return bool(_LOGIN_ADDRESS.search(url.host + unquote(url.raw_path.decode())))
 
 
