@@ -64,18 +64,14 @@ class Labels(Frozen):
         return not all(ours) or (self.tenant == other.tenant and covered)
 
     def admits(self, reader: Reader) -> bool:
-        return reader.tenant == self.tenant and all(
-            any(name in names for name in reader.names) for names in (self.acl, self.document_acl)
-        )
+        listed = (any(name in names for name in reader.names) for names in (self.acl, self.document_acl))
+        return reader.tenant == self.tenant and all(listed)
 
     def narrowed(self, to: "Labels") -> "Labels":
         """These labels, closed to every reader whom `to` shuts out."""
-        return self.model_copy(
-            update={
-                "acl": common(self.acl, to.acl) if self.tenant == to.tenant else (),
-                "document_acl": common(self.document_acl, to.document_acl),
-            }
-        )
+        acl = common(self.acl, to.acl) if self.tenant == to.tenant else ()
+        document_acl = common(self.document_acl, to.document_acl)
+        return self.model_copy(update={"acl": acl, "document_acl": document_acl})
 
 
 class OwnList(Frozen):

@@ -10,11 +10,9 @@ from ragline.schemas.base import Frozen
 
 DENSE = "dense"
 BM25 = "bm25"
-# The fields that searches filter on.
-INDEXED_FIELDS = dict.fromkeys(
-    ("tenant", "acl", "document_acl", "facets", "placement", "embedding_version"), "keyword"
-)
-INDEXED_FIELDS |= dict.fromkeys(("created", "modified", "updated_at"), "datetime")
+_KEYWORDS = ("tenant", "acl", "document_acl", "facets", "placement", "embedding_version")
+_TIMES = ("created", "modified", "updated_at")
+INDEXED_FIELDS = dict.fromkeys(_KEYWORDS, "keyword") | dict.fromkeys(_TIMES, "datetime")  # Search filters.
 
 
 class Payload(Frozen):

@@ -87,7 +87,7 @@ class Listed(Frozen):
 class Report(Tally):
     """The fields that the reports of all operations share."""
 
-    problems: list[str] = Field(default_factory=list, description="What a person has to look at or fix.")
+    problems: list[str] = Field([], description="What a person has to look at or fix.")
     notices: list[str] = Field(default_factory=list)
     seconds: float = 0.0
     listed: dict[str, Listed] = Field(default_factory=dict, exclude=True)
@@ -112,19 +112,13 @@ class SyncReport(Report):
     held_deletions: int = 0
     held_access: int = Field(0, description="Documents that keep their old access until they are released.")
     failures: list[Failure] = Field(default_factory=list)
-    acknowledged: list[Failure] = Field(default_factory=list, description="Failures that a person accepted.")
+    acknowledged: list[Failure] = Field([], description="Failures that a person accepted.")
     skipped: list[Remark] = Field(default_factory=list)
-    warnings: list[Remark] = Field(default_factory=list, description="Indexed documents that have a warning.")
-    held: list[Remark] = Field(
-        default_factory=list, description="Documents whose deletion or access is held."
-    )
-    released: list[Remark] = Field(
-        default_factory=list, description="Released documents, and why each was held."
-    )
-    unlisted: list[Remark] = Field(
-        default_factory=list, description="What could not be listed. An empty path is the whole source."
-    )
-    plan: list[Planned] = Field(default_factory=list, description="In a dry run, what a sync would do.")
+    warnings: list[Remark] = Field([], description="Indexed documents that have a warning.")
+    held: list[Remark] = Field([], description="Documents whose deletion or access is held.")
+    released: list[Remark] = Field([], description="Released documents, and why each was held.")
+    unlisted: list[Remark] = Field([], description="What was not listed. An empty path is the whole source.")
+    plan: list[Planned] = Field([], description="In a dry run, what a sync would do.")
     rebuild_due: bool = False
 
     @property

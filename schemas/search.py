@@ -10,6 +10,7 @@ from ragline.schemas.access import Metadata
 from ragline.schemas.base import Frozen, ValidText
 
 _Value = str | int | float | bool
+_Values = _Value | Annotated[list[_Value], Field(min_length=1)]
 Mode = Literal["hybrid", "dense", "bm25"]
 Question = Annotated[str, Field(max_length=20_000)]
 
@@ -27,12 +28,8 @@ def _as_texts(given: object) -> dict[str, tuple[str, ...]]:
     return wanted
 
 
-Filter = Annotated[
-    dict[ValidText, tuple[ValidText, ...]],
-    BeforeValidator(
-        _as_texts, json_schema_input_type=dict[str, _Value | Annotated[list[_Value], Field(min_length=1)]]
-    ),
-]
+_AsTexts = BeforeValidator(_as_texts, json_schema_input_type=dict[str, _Values])
+Filter = Annotated[dict[ValidText, tuple[ValidText, ...]], _AsTexts]
 
 
 class SearchRequest(Frozen):
@@ -40,9 +37,7 @@ class SearchRequest(Frozen):
     phrasings: tuple[Question, ...] = Field((), max_length=8, description="Other wordings of the query.")
     top_k: int = Field(5, ge=1, le=1000)
     mode: Mode = "hybrid"
-    filter: Filter = Field(
-        default_factory=dict, description="For each key, a hit must have one of its values."
-    )
+    filter: Filter = Field(default_factory=dict, description="A hit must have one of the values of each key.")
     exclude: tuple[Annotated[str, Field(max_length=64)], ...] = Field(
         (), max_length=1000, description="The `chunk_id` of earlier hits, whose passages are left out."
     )

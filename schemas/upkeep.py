@@ -68,10 +68,8 @@ class SwapReport(Report):
     swapped: bool = False
     chunks: ChunkCounts = Field(default_factory=ChunkCounts)
     checks: list[Check] = Field(default_factory=list)
-    carried_over: list[Remark] = Field(
-        default_factory=list, description="Documents that keep an older parse."
-    )
-    failures: list[Failure] = Field(default_factory=list, description="Documents that could not be indexed.")
+    carried_over: list[Remark] = Field([], description="Documents that keep an older parse.")
+    failures: list[Failure] = Field([], description="Documents that could not be indexed.")
 
 
 class GcRequest(Frozen):
@@ -84,7 +82,7 @@ class PurgeRequest(Frozen):
 
 
 class ErasureReport(Report):
-    generations: list[int] = Field(default_factory=list, description="The generations that were dropped.")
+    generations: list[int] = Field([], description="The generations that were dropped.")
     documents: int = 0
     points: int = 0
     parses: int = Field(0, description="How many cached parses and chunked documents were erased.")

@@ -107,28 +107,10 @@ def commit(db: Connection, changes: Sequence[tuple[DocumentRow, DocumentRow]]) -
     now = time.time()
     rows = [replace(after, revision=before.revision + 1) for before, after in changes]
     upsert(db, documents, [_values(row) for row in rows])
-    ended = [
-        _values(before) | {"parse_key": cache.plain_parse(before.parse_key), "ended_at": now}
-        for before, after in changes
-        if _ends_text(before, after)
-    ]
-    upsert(
-        db, former_texts, [{column.name: text[column.name] for column in former_texts.c} for text in ended]
-    )
-    entries = [
-        {
-            "document_id": after.id,
-            "at": now,
-            "action": action,
-            "version": after.version,
-            "content_hash": after.content_hash,
-            "tenant": after.labels and after.labels.tenant,
-            "detail": storable(after.reason or _describe_access(after.labels)),
-        }
-        for before, after in changes
-        if (action := action_between(before, after))
-    ]
-    if entries:
+    ended = [_as_former_text(before, now) for before, after in changes if _ends_text(before, after)]
+    upsert(db, former_texts, ended)
+    audited = ((after, action_between(before, after)) for before, after in changes)
+    if entries := [_audit_entry(row, action, now) for row, action in audited if action]:
         db.execute(audit.insert(), entries)
     return rows
 
@@ -140,28 +122,34 @@ def _ends_text(before: DocumentRow, after: DocumentRow) -> bool:
     return not after.labels or cache.plain_parse(after.parse_key) != cache.plain_parse(before.parse_key)
 
 
+def _as_former_text(row: DocumentRow, now: float) -> dict[str, Any]:
+    values = _values(row) | {"parse_key": cache.plain_parse(row.parse_key), "ended_at": now}
+    return {column.name: values[column.name] for column in former_texts.c}
+
+
+def _audit_entry(row: DocumentRow, action: str, now: float) -> dict[str, Any]:
+    tenant, access = None, ""
+    if labels := row.labels:
+        tenant = labels.tenant
+        access = f"tenant {tenant}, acl [{', '.join(labels.acl)}], own acl [{', '.join(labels.document_acl)}]"
+    entry = {"document_id": row.id, "version": row.version, "content_hash": row.content_hash}
+    return entry | {"at": now, "action": action, "tenant": tenant, "detail": storable(row.reason or access)}
+
+
 def audit_trail(db: Connection, id: str) -> list[AuditEntry]:
     query = select(*(audit.c[name] for name in AuditEntry.model_fields))
     found = db.execute(query.where(audit.c.document_id == id).order_by(audit.c.id))
-    return [AuditEntry.model_validate(dict(entry)) for entry in found.mappings()]
+    return [AuditEntry(**entry) for entry in found.mappings()]
 
 
 def failures(db: Connection, most: int | None = None) -> list[Failure]:
     """The documents whose last update failed, and those that the live generation has left out."""
     query = select(_c.source, _c.path, _c.stage, _c.reason, _c.retryable, _c.attempt, _c.acknowledged)
     query = query.where(_c.state == "failed").order_by(_c.acknowledged.is_not(None), _c.source, _c.path)
-    found = [
-        Failure(
-            source=row.source,
-            path=row.path,
-            stage=row.stage,
-            reason=row.reason,
-            retryable=row.retryable,
-            acknowledged=row.acknowledged == failure_key(row.reason, row.attempt),
-        )
-        for row in db.execute(query.limit(most))
-    ]
-    found += _left_out(db)
+    found = _left_out(db)
+    for values in map(dict, db.execute(query.limit(most)).mappings()):
+        key = failure_key(values["reason"], values.pop("attempt"))
+        found.append(Failure(**values | {"acknowledged": values["acknowledged"] == key}))
     return sorted(found, key=lambda failure: (failure.acknowledged, failure.source, failure.path))[:most]
 
 
@@ -214,10 +202,8 @@ def count_by_source(db: Connection, state: str | None = None) -> dict[str, int]:
     counts = sum((Counter(dict(iter(db.execute(query.where(part))))) for part in parts), Counter[str]())
     left_out = Counter(failure.source for failure in _left_out(db))
     if state == "failed":
-        counts += left_out
-    elif state in (None, "indexed"):
-        counts -= left_out
-    return dict(counts)
+        return dict(counts + left_out)
+    return dict(counts - left_out if state in (None, "indexed") else counts)
 
 
 def _remarks(db: Connection, reason: ColumnElement[str], where: ColumnElement[bool]) -> list[Remark]:
@@ -238,17 +224,6 @@ def with_models(values: dict[str, Any]) -> dict[str, Any]:
 def _values(row: DocumentRow) -> dict[str, Any]:
     values = {name: getattr(row, name) for name in _FIELDS}
     values |= {name: values[name].model_dump_json() for name in _MODELS if values[name]}
-    return values | {
-        "warnings": row.warnings and storable(row.warnings),
-        "points_key": row.points_key,
-        "tenant": row.labels and row.labels.tenant,
-        "access": row.labels and row.labels.access,
-    }
-
-
-def _describe_access(labels: Labels | None) -> str:
-    if not labels:
-        return ""
-    return (
-        f"tenant {labels.tenant}, acl [{', '.join(labels.acl)}], own acl [{', '.join(labels.document_acl)}]"
-    )
+    tenant, access = (row.labels.tenant, row.labels.access) if row.labels else (None, None)
+    values["warnings"] = row.warnings and storable(row.warnings)
+    return values | {"points_key": row.points_key, "tenant": tenant, "access": access}

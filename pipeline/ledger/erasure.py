@@ -5,19 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, Select, select, union
 
-from ragline.pipeline.ledger import cache, records
+from ragline.pipeline.ledger import cache, records, tables
 from ragline.pipeline.ledger.engine.database import Ledger, batched, execute_in, select_in, upsert
 from ragline.pipeline.ledger.engine.snapshot import BACKUP
-from ragline.pipeline.ledger.tables import (
-    audit,
-    blobs,
-    documents,
-    holdings,
-    placements,
-    purged,
-    runs,
-    vectors,
-)
+from ragline.pipeline.ledger.tables import audit, blobs, documents, holdings, placements, vectors
 from ragline.schemas.document import ChunkedDocument
 from ragline.schemas.ledger import PURGED
 
@@ -68,7 +59,7 @@ def record_purge(db: Connection, source: str, ids: Sequence[str], barred: Iterab
         db.execute(audit.delete().where(audit.c.document_id.in_(batch)))
         db.execute(audit.insert(), [entry | {"document_id": id} for id in batch])
     rows = [{"source": source, "content_hash": content_hash, "path": path} for content_hash, path in barred]
-    upsert(db, purged, rows, overwrite=False)
+    upsert(db, tables.purged, rows, overwrite=False)
 
 
 def forget_documents(db: Connection, ids: Sequence[str]) -> None:
@@ -82,12 +73,13 @@ def forget_holdings(db: Connection, ids: Sequence[str]) -> None:
 
 
 def forget_purges(db: Connection, source: str) -> None:
-    db.execute(purged.delete().where(purged.c.source == source))
+    db.execute(tables.purged.delete().where(tables.purged.c.source == source))
 
 
 def forget_runs(db: Connection, before: float) -> None:
     """Removes old runs, except backups: `records.has_history_of` needs those."""
-    db.execute(runs.delete().where(runs.c.started_at < before, runs.c.operation != BACKUP))
+    c = tables.runs.c
+    db.execute(tables.runs.delete().where(c.started_at < before, c.operation != BACKUP))
 
 
 def blobs_of(db: Connection, ids: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from ragline.schemas.jobs import Job, Outcome, UpdateRequest
 
 LEASE_SECONDS = 15
 _MOST_PATHS = 200  # A worker takes about this many at once. A job with more, or with none, is bulk work.
+_Outcomes = Mapping[str, Outcome]  # By path.
 _c = jobs.c
 _COLUMNS = [_c[name] for name in Job.model_fields]
 _OPEN = _c.state.in_(["queued", "running"])
@@ -21,9 +22,9 @@ _OPEN = _c.state.in_(["queued", "running"])
 
 def enqueue(db: Connection, requests: Sequence[tuple[UpdateRequest, str]]) -> list[str]:
     """Returns a job id for each (request, tenant). An equal job that has not been tried yet is reused."""
-    rows = [_new(request, tenant) for request, tenant in requests]
-    if not rows:
+    if not requests:
         return []
+    rows = [_new(request.source, sorted(set(request.paths)), tenant) for request, tenant in requests]
     distinct = {row["key"]: row for row in rows}
     # The update also locks the row, so no claim can come before this event is committed.
     statement = insert_into(db, jobs).on_conflict_do_update(
@@ -34,20 +35,10 @@ def enqueue(db: Connection, requests: Sequence[tuple[UpdateRequest, str]]) -> li
     return [ids[row["key"]] for row in rows]
 
 
-def _new(request: UpdateRequest, tenant: str) -> dict[str, Any]:
-    paths, now = sorted(set(request.paths)), time.time()
-    return {
-        "id": uuid.uuid4().hex,
-        "key": digest(request.source, paths, tenant),
-        "source": request.source,
-        "paths": paths,
-        "bulk": _is_bulk(paths),
-        "tenant": tenant,
-        "state": "queued",
-        "attempts": 0,
-        "created_at": now,
-        "due_at": now,
-    }
+def _new(source: str, paths: list[str], tenant: str) -> dict[str, Any]:
+    now, key = time.time(), digest(source, paths, tenant)
+    work = {"key": key, "source": source, "paths": paths, "tenant": tenant, "bulk": _is_bulk(paths)}
+    return work | {"id": uuid.uuid4().hex, "state": "queued", "attempts": 0, "created_at": now, "due_at": now}
 
 
 def delivered(db: Connection, keys: Sequence[str]) -> dict[str, str]:
@@ -105,7 +96,7 @@ def renew(db: Connection, ids: Sequence[str]) -> None:
     db.execute(running.values(due_at=time.time() + LEASE_SECONDS))
 
 
-def finish(db: Connection, outcomes: Mapping[str, Mapping[str, Outcome]]) -> None:
+def finish(db: Connection, outcomes: Mapping[str, _Outcomes]) -> None:
     """Marks jobs as done. `outcomes` maps the id of each to the outcomes of its paths."""
     done = jobs.update().where(_c.id == bindparam("job")).values(state="done", error=None, due_at=time.time())
     if outcomes:
@@ -113,11 +104,7 @@ def finish(db: Connection, outcomes: Mapping[str, Mapping[str, Outcome]]) -> Non
 
 
 def fail(
-    db: Connection,
-    job: Job,
-    error: str,
-    retry_in: float | None,
-    outcomes: Mapping[str, Outcome] | None = None,
+    db: Connection, job: Job, error: str, retry_in: float | None, outcomes: _Outcomes | None = None
 ) -> None:
     """Queues a job again in `retry_in` seconds, or with None makes it a dead letter.
 
@@ -125,11 +112,11 @@ def fail(
     """
     ours = jobs.update().where(_c.id == job.id, _c.attempts == job.attempts, _c.state != "done")
     state, due_at = "dead" if retry_in is None else "queued", time.time() + (retry_in or 0)
-    ours = ours.values(state=state, error=error, due_at=due_at, screened=False)
-    db.execute(ours.values(outcomes=_dumped(outcomes or {})))
+    dumped = _dumped(outcomes or {})
+    db.execute(ours.values(state=state, error=error, due_at=due_at, screened=False, outcomes=dumped))
 
 
-def _dumped(outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
+def _dumped(outcomes: _Outcomes) -> dict[str, Any]:
     return {path: outcome.model_dump() for path, outcome in outcomes.items()}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from ragline.pipeline.ledger.documents import WARNED
-from ragline.pipeline.ledger.placements import left_out_of_live
+from ragline.pipeline.ledger.placements import left_out_ids
 from ragline.pipeline.ledger.tables import audit, documents
 from ragline.schemas.browse import DocumentQuery, Share
 
@@ -54,9 +54,9 @@ def _where(query: DocumentQuery, share: Share | None) -> Iterator[ColumnElement[
     elif query.state == "deleted":  # An event for a path that never existed leaves a row too.
         yield (_c.state == "deleted") & (_c.version > 0)
     elif query.state == "failed":
-        yield (_c.state == "failed") | _c.id.in_(left_out_of_live())
+        yield (_c.state == "failed") | _c.id.in_(left_out_ids())
     elif query.state == "indexed":
-        yield (_c.state == "indexed") & _c.id.not_in(left_out_of_live())
+        yield (_c.state == "indexed") & _c.id.not_in(left_out_ids())
     else:
         yield _c.state == query.state if query.state else _c.state != "deleted"
     if part := query.path.strip():

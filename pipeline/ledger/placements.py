@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, Text, cast, func, select
+from sqlalchemy import Connection, Select, Text, cast, func, select
 
 from ragline.pipeline.ledger.engine.database import batched, execute_in, select_in, upsert
 from ragline.pipeline.ledger.tables import documents, generations, placements
@@ -15,6 +15,7 @@ from ragline.schemas.reports import Failure
 _FIELDS = [field.name for field in fields(Placement)]
 _p, _d = placements.c, documents.c
 _ROWS = select(*(_p[name] for name in _FIELDS))
+_WITH_DOCUMENTS = placements.join(documents, _p.document_id == _d.id)
 _LIVE = select(generations.c.id).where(generations.c.state == "live").scalar_subquery()
 
 
@@ -38,12 +39,9 @@ def save(db: Connection, generation: int, placed: Sequence[Placement]) -> None:
     """Stores these placements. A finished one that stands for no points is deleted instead."""
     empty = {placement.document_id for placement in placed if placement.finished and not placement.points_key}
     execute_in(db, placements.delete().where(_p.generation == generation), _p.document_id, empty)
-    rows = [
-        {"generation": generation} | {name: getattr(placement, name) for name in _FIELDS}
-        for placement in placed
-        if placement.document_id not in empty
-    ]
-    upsert(db, placements, rows)
+    kept = (placement for placement in placed if placement.document_id not in empty)
+    rows = ({name: getattr(placement, name) for name in _FIELDS} for placement in kept)
+    upsert(db, placements, [row | {"generation": generation} for row in rows])
 
 
 def stale(db: Connection, generation: int, among: Sequence[str] | None = None) -> list[str]:
@@ -83,24 +81,16 @@ def any_lost(db: Connection, generation: int) -> bool:
 
 def left_out(db: Connection, generation: int | None = None) -> dict[str, Failure]:
     """The documents, by id, whose current text this generation (or the live one) could not index."""
-    query = select(_d.id, _d.source, _d.path, _p.stage, _p.reason, _p.retryable, _p.acknowledged)
-    found = db.execute(query.where(*_is_left_out(generation)).order_by(_d.source, _d.path))
+    columns = (_d.source, _d.path, _p.stage, _p.reason, _p.retryable, _p.acknowledged)
+    found = db.execute(left_out_ids(generation).add_columns(*columns).order_by(_d.source, _d.path))
     return {row.id: Failure.model_validate(row, from_attributes=True) for row in found}
 
 
-def left_out_of_live() -> Select[str]:
-    """A query for the ids of the documents that the live generation has left out."""
-    return select(_d.id).where(*_is_left_out(None)).correlate(None)
-
-
-def _is_left_out(generation: int | None) -> list[ColumnElement[bool]]:
-    return [
-        _p.generation == (_LIVE if generation is None else generation),
-        _p.stage.is_not(None),
-        _p.document_id == _d.id,
-        _p.version == _d.version,
-        _d.points_key.is_not(None),
-    ]
+def left_out_ids(generation: int | None = None) -> Select[str]:
+    """A query for the ids of the documents that this generation (or the live one) has left out."""
+    query = select(_d.id).where(_p.generation == (_LIVE if generation is None else generation))
+    query = query.where(_p.stage.is_not(None), _p.document_id == _d.id, _p.version == _d.version)
+    return query.where(_d.points_key.is_not(None)).correlate(None)
 
 
 def acknowledge(db: Connection, generation: int, ids: Sequence[str]) -> None:
@@ -136,7 +126,7 @@ def sample(db: Connection, generation: int, count: int) -> list[Placement]:
 
 def newest(db: Connection, generation: int, count: int) -> list[str]:
     """The digests of the finished placements whose text changed last."""
-    query = select(_p.digest).join(documents, _p.document_id == _d.id)
+    query = select(_p.digest).select_from(_WITH_DOCUMENTS)
     query = query.where(_p.generation == generation, _p.finished, _p.points > 0)
     return list(db.scalars(query.order_by(_d.updated_at.desc()).limit(count)))
 
@@ -152,16 +142,12 @@ def forget(db: Connection, generation: int) -> None:
 
 def committed(db: Connection, generation: int, ids: Sequence[str]) -> dict[str, Labels]:
     """The current labels of these documents, by the digest of the points that search may show."""
-    query = (
-        select(_p.digest, _d.labels, _p.parse_key, _d.parse_key)
-        .join(documents, _p.document_id == _d.id)
-        .where(_p.generation == generation, _d.labels.is_not(None))
-    )
-    found = select_in(db, query, _p.document_id, ids)
+    query = select(_p.digest, _d.labels, _p.parse_key, _d.parse_key).select_from(_WITH_DOCUMENTS)
+    query = query.where(_p.generation == generation, _d.labels.is_not(None))
     # Null digests are dropped here, because that condition in SQL makes SQLite scan the index of digests.
     return {
         digest: Labels.model_validate_json(labels)
-        for digest, labels, placed, current in found
+        for digest, labels, placed, current in select_in(db, query, _p.document_id, ids)
         if digest and same_steps(placed, current)
     }
 
@@ -171,12 +157,9 @@ def readable(db: Connection, generation: int, digest: str, reader: Reader) -> He
 
     An older version is never returned, because the row's access may have widened with its newer text.
     """
-    query = (
-        select(_d.labels, _d.source, _d.path, _p.version, _p.chunks_key)
-        .join(documents, (_p.document_id == _d.id) & (_p.version == _d.version))
-        .where(_p.generation == generation, _p.digest == digest, _d.labels.is_not(None))
-    )
-    row = db.execute(query).first()
+    query = select(_d.labels, _d.source, _d.path, _p.version, _p.chunks_key).select_from(_WITH_DOCUMENTS)
+    query = query.where(_p.generation == generation, _p.digest == digest, _p.version == _d.version)
+    row = db.execute(query.where(_d.labels.is_not(None))).first()
     return Held(*row[1:]) if row and Labels.model_validate_json(row.labels).admits(reader) else None
 
 

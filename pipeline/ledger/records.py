@@ -61,17 +61,12 @@ def has_history_of(db: Connection, backup: Summary) -> bool:
 def purged(db: Connection, source: str) -> set[tuple[str, str]]:
     """The (content hash, path) pairs that a purge keeps out. An empty path stands for every path."""
     c = tables.purged.c
-    return {
-        (row.content_hash, row.path) for row in db.execute(select(tables.purged).where(c.source == source))
-    }
+    return {(key, path) for key, path in db.execute(select(c.content_hash, c.path).where(c.source == source))}
 
 
 def sources(db: Connection) -> dict[str, Source]:
     found = db.execute(select(tables.sources).order_by(tables.sources.c.name))
-    return {
-        row.name: Source(row.name, SourceSettings.model_validate(row.settings), row.configured)
-        for row in found
-    }
+    return {row.name: Source(row.name, SourceSettings(**row.settings), row.configured) for row in found}
 
 
 def save_source(db: Connection, source: Source, formerly: Collection[str] = ()) -> None:

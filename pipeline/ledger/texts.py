@@ -50,15 +50,13 @@ def has_other_access(db: Connection, source: str, access: str) -> bool:
 
 def sketches(db: Connection, source: str) -> list[Sketched]:
     """The sketches of all texts. Current ones are read first, so one that is replaced meanwhile is found."""
-    return [
-        Sketched(id, plain_parse(parse_key), access, sketch, current=table is documents)
-        for table in (documents, former_texts)
-        for id, parse_key, access, sketch in db.execute(
-            select(table.c.id, table.c.parse_key, table.c.access, table.c.sketch).where(
-                table.c.source == source, table.c.access.is_not(None), table.c.sketch.is_not(None)
-            )
-        )
-    ]
+    found: list[Sketched] = []
+    for table in (documents, former_texts):
+        query = select(*table.c["id", "parse_key", "access", "sketch"]).where(table.c.source == source)
+        rows = db.execute(query.where(table.c.access.is_not(None), table.c.sketch.is_not(None)))
+        current = table is documents
+        found += (Sketched(id, plain_parse(key), access, sketch, current) for id, key, access, sketch in rows)
+    return found
 
 
 def load(db: Connection, keys: Sequence[tuple[str, str]]) -> list[Text]:
@@ -97,14 +95,14 @@ def forget(db: Connection, ids: Sequence[str] = ()) -> None:
 
 
 def _current(db: Connection, where: ColumnElement[bool]) -> list[Text]:
-    query = select(*(documents.c[name] for name in _SHARED)).where(where, documents.c.labels.is_not(None))
+    query = select(*documents.c[_SHARED]).where(where, documents.c.labels.is_not(None))
     return _texts(db.execute(query).mappings())
 
 
 def _former(db: Connection, where: ColumnElement[bool]) -> list[Text]:
     c = former_texts.c
     live = select(documents.c.id).where(documents.c.id == c.id, documents.c.labels.is_not(None)).exists()
-    query = select(*(c[name] for name in _SHARED), c.ended_at, (~live).label("gone")).where(where)
+    query = select(*c[_SHARED], c.ended_at, (~live).label("gone")).where(where)
     return _texts(db.execute(query).mappings())
 
 

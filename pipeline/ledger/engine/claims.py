@@ -33,8 +33,7 @@ def claim(ledger: Ledger, name: str, refusal: str) -> Iterator[None]:
 
 def is_claimed(ledger: Ledger, name: str) -> bool:
     if not ledger.file:
-        with ledger.begin() as db:
-            return postgresql.is_claimed(db, name)
+        return ledger.query(postgresql.is_claimed, name)
     with suppress(FileNotFoundError), ledger.file.with_name(f"{name}.lock").open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

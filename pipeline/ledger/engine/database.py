@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -53,7 +54,8 @@ class Ledger:
                 postgresql.refuse_transaction_pooler(self.engine, self.name)
         elif self.file and (create or self.file.exists()):
             self.engine, self.name = _sqlite(self.file), str(self.file)
-            self._accept_backup(self.file)
+            if snapshot.is_backup(self.file):
+                self._accept_backup(self.file)
         else:
             self.engine, self.name = _empty_in_memory(), "(none yet)"
             return
@@ -107,8 +109,6 @@ class Ledger:
 
     def _accept_backup(self, file: Path) -> None:
         """Turns a restored backup into the ledger. Raises if SQLite would apply the old ledger's log."""
-        if not snapshot.is_backup(file):
-            return
         with locked(file):
             if not snapshot.is_backup(file):  # Another process has accepted it.
                 return
@@ -154,16 +154,12 @@ class Ledger:
 
     def scrub(self) -> None:
         """Rewrites the database's files, so that the bytes of deleted rows leave the disk."""
-        if self.file:
-            self.execute_alone("VACUUM")
-            self._empty_log()
-        else:
+        if not self.file:
             self.execute_alone("VACUUM FULL documents, former_texts, audit, blobs, vectors, pushed")
-
-    def _empty_log(self) -> None:
-        """Empties the write-ahead log. A checkpoint that a reader blocks returns 1 and does not raise."""
+            return
+        self.execute_alone("VACUUM")
         backoff = Backoff(every(0.01, _BUSY_SECONDS))
-        with self.begin() as db:
+        with self.begin() as db:  # A checkpoint that a reader blocks returns 1 and does not raise.
             while db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 if not backoff.wait():
                     raise TransientError(
@@ -187,12 +183,10 @@ class Ledger:
         except DBAPIError as error:
             cause = str(error.orig).partition("\n")[0]
             code = getattr(error.orig, "sqlite_errorname", "")
-            retryable = not self.file or code.startswith(_TRANSIENT)
             if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise Damaged(
-                    f"The ledger {self.name} is damaged: {cause}. To repair it: ragline reconcile"
-                ) from error
-            raise (TransientError if retryable else RaglineError)(
+                message = f"The ledger {self.name} is damaged: {cause}. To repair it: ragline reconcile"
+                raise Damaged(message) from error
+            raise (TransientError if not self.file or code.startswith(_TRANSIENT) else RaglineError)(
                 f"Cannot use the ledger {self.name}: {cause}. "
                 "What was committed stays. Mend the cause and run the command again."
             ) from error
@@ -204,11 +198,9 @@ class Ledger:
         # Alembic takes 0.4 s to import, so the revisions are read from the files' names.
         known = sorted(file.name.partition("_")[0] for file in MIGRATIONS.glob("versions/[0-9]*.py"))
         try:
-            with self.begin() as db:
-                current = _schema_version(db)
+            current = self.query(_schema_version)
         except Damaged:
-            with self.begin() as db:
-                current = _schema_version(db, f"INDEXED BY {VERSION_INDEX}")
+            current = self.query(_schema_version, f"INDEXED BY {VERSION_INDEX}")
         if current == known[-1]:
             return
         if current and current > known[-1]:
@@ -262,14 +254,6 @@ def _sqlite(file: Path) -> Engine:
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA busy_timeout = 100")  # `_wait_while_busy` does the rest of the waiting.
 
-    @event.listens_for(engine, "do_execute")
-    def execute(cursor: Any, statement: str, values: Any, context: Any) -> bool:
-        return _wait_while_busy(lambda: cursor.execute(statement, values), context)
-
-    @event.listens_for(engine, "do_executemany")
-    def execute_many(cursor: Any, statement: str, rows: Any, context: Any) -> bool:
-        return _wait_while_busy(lambda: cursor.executemany(statement, rows), context)
-
     @event.listens_for(engine, "handle_error")
     def roll_back_after_ctrl_c(context: ExceptionContext) -> None:
         # SQLAlchemy would close the connection without a rollback. SQLite then keeps the transaction open
@@ -277,10 +261,12 @@ def _sqlite(file: Path) -> Engine:
         if not isinstance(context.original_exception, Exception):
             context.is_disconnect = False
 
+    event.listen(engine, "do_execute", partial(_wait_while_busy, sqlite3.Cursor.execute))
+    event.listen(engine, "do_executemany", partial(_wait_while_busy, sqlite3.Cursor.executemany))
     return engine
 
 
-def _wait_while_busy(execute: Callable[[], object], context: Any) -> bool:
+def _wait_while_busy(run: Callable[..., object], cursor: Any, query: str, values: Any, context: Any) -> bool:
     """Retries a statement while SQLite is busy, and returns True to tell SQLAlchemy that it has run.
 
     The waiting is done in Python, because Ctrl-C cannot interrupt SQLite's own wait.
@@ -288,7 +274,7 @@ def _wait_while_busy(execute: Callable[[], object], context: Any) -> bool:
     backoff = Backoff(every(0.005, context.execution_options.get("busy_seconds", _BUSY_SECONDS)))
     while True:
         try:
-            execute()
+            run(cursor, query, values)
             return True
         except sqlite3.OperationalError as error:
             code = getattr(error, "sqlite_errorname", "")
@@ -308,10 +294,9 @@ def upsert(db: Connection, table: Table, rows: Sequence[dict[str, Any]], overwri
     statement = insert_into(db, table)
     if overwrite:
         changes = {name: statement.excluded[name] for name in rows[0] if not table.c[name].primary_key}
-        statement = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+        db.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
     else:
-        statement = statement.on_conflict_do_nothing()
-    db.execute(statement, rows)
+        db.execute(statement.on_conflict_do_nothing(), rows)
 
 
 def batched(items: Sequence[T], size: int = 5000) -> Iterator[Sequence[T]]:

@@ -32,9 +32,8 @@ def connect(address: str) -> Engine:
     try:
         return create_engine(url, pool_pre_ping=True, max_overflow=-1, hide_parameters=True)
     except ImportError:
-        raise RaglineError(
-            "A PostgreSQL ledger needs Ragline installed with its extra `postgresql`."
-        ) from None
+        message = "A PostgreSQL ledger needs Ragline installed with its extra `postgresql`."
+        raise RaglineError(message) from None
 
 
 def refuse_transaction_pooler(engine: Engine, name: str) -> None:
@@ -61,13 +60,13 @@ def refuse_transaction_pooler(engine: Engine, name: str) -> None:
 @contextmanager
 def locked(engine: Engine) -> Iterator[Connection]:
     """Holds the write lock and yields its session. The lock ends with the session, and waiters queue."""
+    busy = TransientError(
+        f"Another Ragline process has held the ledger's write lock for {_LOCK_SECONDS} s. "
+        "Check that it is not suspended, then try again."
+    )
     with engine.connect() as session:
         try:
-            if not _acquire(session, _WRITE_LOCK, _LOCK_SECONDS):
-                raise TransientError(
-                    f"Another Ragline process has held the ledger's write lock for {_LOCK_SECONDS} s. "
-                    "Check that it is not suspended, then try again."
-                )
+            _acquire(session, _WRITE_LOCK, _LOCK_SECONDS, busy)
             yield session
             _release(session, _WRITE_LOCK)
         except BaseException:
@@ -82,8 +81,7 @@ def claimed(engine: Engine, name: str, seconds: float, refusal: str) -> Iterator
         session.detach()  # It is closed at the end, so that the pool never gets it back with the claim.
         session.exec_driver_sql(_NO_IDLE_TIMEOUT)
         session.commit()
-        if not _acquire(session, f"ragline {name}", seconds):
-            raise RaglineError(refusal)
+        _acquire(session, f"ragline {name}", seconds, RaglineError(refusal))
         try:
             yield
         finally:
@@ -101,13 +99,12 @@ def _release(session: Connection, name: str) -> None:
         session.execute(text(f"SELECT pg_advisory_unlock({_KEY})"), {"name": name})
 
 
-def _acquire(session: Connection, name: str, seconds: float) -> bool:
+def _acquire(session: Connection, name: str, seconds: float, refusal: RaglineError) -> None:
     try:
         with session.begin():
             session.exec_driver_sql(f"SET LOCAL lock_timeout = '{seconds}s'")
             session.execute(text(f"SELECT pg_advisory_lock({_KEY})"), {"name": name})
     except OperationalError as error:
-        if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
-            raise
-        return False
-    return True
+        if getattr(error.orig, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+            raise refusal from None
+        raise
