@@ -25,7 +25,7 @@ from prefect_dask.client import PrefectDaskClient
 from prefect_dask.task_runners import DaskTaskRunner
 
 from ragline.flows.connection import describe, impatient_client, quieten
-from ragline.pipeline import chunk, parse
+from ragline.pipeline import chunk, parse, recipe
 from ragline.pipeline.embed import model_files
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.system import machine
@@ -167,6 +167,7 @@ def _versions(languages: Languages) -> tuple[str, ...]:
     """Describes what decides this machine's results."""
     return (
         *(f"{package} {version(package)}" for package in ("Ragline", "Prefect")),
+        *recipe.worker_libraries(),
         f"parser version {parse.VERSION}",
         f"chunker version {chunk.VERSION}",
         f"OCR in {tesseract.languages(ParsingSettings(ocr_languages=languages)) or 'no language'}",

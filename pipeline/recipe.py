@@ -70,6 +70,11 @@ def named_parsers(config: Config) -> set[str]:
     return {rule.parser for source in config.sources.values() for rule in source.rules if rule.parser}
 
 
+def worker_libraries() -> list[str]:
+    """Names, with their versions, the libraries that must be the same wherever documents are processed."""
+    return [f"{name} {_library_version(name) or 'missing'}" for name in (*_PARSING, *_CHUNKING)]
+
+
 def _versions(config: Config) -> tuple[tuple[str, str], ...]:
     names = (*_PARSING, *_CHUNKING, *_BM25, *sorted(named_parsers(config) - {"auto"}))
     return tuple((name, _version_of(config, name)) for name in names)
