@@ -106,9 +106,9 @@ def run_set(docs: Path, golden: list[GoldenQuery], parts: Sequence[str], model: 
         if "parts" in parts:
             scores["+ section path"] = score(golden, find(mode="dense"))
             scores["BM25 alone"] = score(golden, find(mode="bm25"))
-            with patch("ragline.pipeline.search.fusion._LIFT", 0):
+            with patch("ragline.pipeline.search.ranking._LIFT", 0):
                 scores["+ BM25, k = 2"] = score(golden, find())
-                with patch("ragline.pipeline.search.fusion._K", 60):
+                with patch("ragline.pipeline.search.ranking._K", 60):
                     scores["+ BM25, k = 60"] = score(golden, find())
         if "rerank" in parts:
             some = golden[:: max(1, len(golden) // _RERANKED)][:_RERANKED]

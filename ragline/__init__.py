@@ -4,24 +4,55 @@
         kb.sync()
         kb.search("annual leave").hits
 
-__init__.pyi lists the public names, for type checkers and for this module. Each is imported on first use,
-so `import ragline` loads no library.
+Each public name is imported on first use, so `import ragline` loads no library.
 """
 
 from importlib import import_module
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-# Each line of the stub is `from MODULE import NAME as NAME`.
-_IMPORTS = map(str.split, Path(__file__).with_suffix(".pyi").read_text().splitlines())
-_MODULES = {name: module for _, module, *_, name in _IMPORTS}
-__all__ = [name for name in _MODULES if name != "open"]  # `import *` must not hide Python's own `open`.
+if TYPE_CHECKING:
+    from ragline.api import BadArgument, Ragline
+    from ragline.api import open as open
+    from ragline.pipeline.executor import Progress
+    from ragline.pipeline.sources.connector import Connector, Item
+    from ragline.pipeline.views.health import Health
+    from ragline.schemas.browse import DocumentPage, StoredDocument
+    from ragline.schemas.document import Block, Document
+    from ragline.schemas.errors import DocumentError, RaglineError, Skipped, TransientError
+    from ragline.schemas.evaluation import Evaluation
+    from ragline.schemas.jobs import Outcome
+    from ragline.schemas.reports import Failure, History, Inspection, Report, Status, SyncReport
+    from ragline.schemas.search import Hit, Passage, SearchResult
+    from ragline.schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
+else:  # Type checkers do not see this function, so they report a misspelt name.
 
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
+    def __getattr__(name: str) -> object:
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"ragline.{module}"), name)
         raise AttributeError(f"module 'ragline' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+
+
+_EXPORTS = {
+    "api": ["BadArgument", "Ragline", "open"],
+    "pipeline.executor": ["Progress"],
+    "pipeline.sources.connector": ["Connector", "Item"],
+    "pipeline.views.health": ["Health"],
+    "schemas.browse": ["DocumentPage", "StoredDocument"],
+    "schemas.document": ["Block", "Document"],
+    "schemas.errors": ["DocumentError", "RaglineError", "Skipped", "TransientError"],
+    "schemas.evaluation": ["Evaluation"],
+    "schemas.jobs": ["Outcome"],
+    "schemas.reports": ["Failure", "History", "Inspection", "Report", "Status", "SyncReport"],
+    "schemas.search": ["Hit", "Passage", "SearchResult"],
+    "schemas.upkeep": ["ErasureReport", "ReconcileReport", "SwapReport"],
+}
+# Type checkers need these spelt out. `open` is missing, because `import *` must not hide Python's own.
+__all__ = ["BadArgument", "DocumentError", "Progress", "Ragline", "RaglineError", "Skipped", "TransientError"]
+__all__ += ["ErasureReport", "Failure", "Outcome", "ReconcileReport", "Report", "SwapReport", "SyncReport"]
+__all__ += ["DocumentPage", "Evaluation", "Health", "History", "Inspection", "Status", "StoredDocument"]
+__all__ += ["Block", "Connector", "Document", "Hit", "Item", "Passage", "SearchResult"]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_MODULES})
+    return sorted({*globals(), *__all__, "open"})

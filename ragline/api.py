@@ -13,6 +13,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from ragline.handle import Handle
 from ragline.pipeline.config import FILE_NAME, explain, load_project
+from ragline.schemas import upkeep
 from ragline.schemas.access import DEFAULT_TENANT, Reader, Sidecar
 from ragline.schemas.browse import DocumentPage, DocumentQuery, Share, StoredDocument
 from ragline.schemas.config import Project
@@ -21,18 +22,7 @@ from ragline.schemas.jobs import Outcome, UpdateRequest
 from ragline.schemas.reports import Failure, History, Inspection, Report, Status, SyncReport, SyncRequest
 from ragline.schemas.search import Mode, Passage, PassageRequest, SearchRequest, SearchResult
 from ragline.schemas.settings import ChunkingSettings
-from ragline.schemas.upkeep import (
-    DiscardRequest,
-    ErasureReport,
-    GcRequest,
-    PromoteRequest,
-    PurgeRequest,
-    RebuildRequest,
-    ReconcileReport,
-    ReconcileRequest,
-    RollbackRequest,
-    SwapReport,
-)
+from ragline.schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
 
 if TYPE_CHECKING:
     from ragline.pipeline.executor import Executor, Progress
@@ -108,7 +98,8 @@ class Ragline:
         with self._handle.use(create=not getattr(request, "dry_run", False)) as kb:
             return execute(kb, request, executor or Executor(), progress or Progress(), url)
 
-    def _run(self, kind: "type[Request]", progress: "Progress | None" = None, **fields: object) -> Report:
+    def _perform(self, kind: "type[Request]", progress: "Progress | None" = None, **fields: object) -> Report:
+        """Runs an operation from its arguments. The CLI overrides this, to run it as a flow."""
         return self.run(checked(kind, **fields), progress=progress)
 
     def sync(
@@ -131,18 +122,11 @@ class Ragline:
         that to some globs. Pass `restore_rules=False` where the config may be an outdated copy, as a schedule
         does. Rules that newer ones have replaced in the ledger are then reported, and not brought back.
         """
-        request = checked(
-            SyncRequest,
-            location=os.fspath(location) if isinstance(location, os.PathLike) else location,
-            name=name,
-            sources=sources,
-            dry_run=dry_run,
-            allow_mass_delete=allow_mass_delete,
-            allow_wider_access=allow_wider_access,
-            only=only,
-            restore_rules=restore_rules,
-        )
-        return cast(SyncReport, self.run(request, progress=progress))
+        location = os.fspath(location) if isinstance(location, os.PathLike) else location
+        what = {"location": location, "name": name, "sources": sources, "dry_run": dry_run}
+        access = {"allow_wider_access": allow_wider_access, "only": only, "restore_rules": restore_rules}
+        report = self._perform(SyncRequest, progress, allow_mass_delete=allow_mass_delete, **what, **access)
+        return cast(SyncReport, report)
 
     def update(self, source: str, paths: Collection[str] = ()) -> SyncReport:
         """Reads these files or folders of one source again. With no paths, it reads the whole source."""
@@ -157,7 +141,7 @@ class Ragline:
 
     def retry(self, *, progress: "Progress | None" = None) -> SyncReport:
         """Syncs, and tries failed documents and dead letters again although nothing has changed."""
-        return cast(SyncReport, self._run(SyncRequest, progress, retry=True, rehash=True))
+        return cast(SyncReport, self._perform(SyncRequest, progress, retry=True, rehash=True))
 
     def acknowledge(self, source: str | None = None, path: str | None = None) -> list[Failure]:
         """Accepts failed documents until their files change, and returns them. The default is all."""
@@ -211,8 +195,8 @@ class Ragline:
 
         `adopt` moves the index to this qdrant.url, or takes over one that another ledger wrote.
         """
-        request = checked(ReconcileRequest, dry_run=dry_run, adopt=adopt, allow_mass_delete=allow_mass_delete)
-        return cast(ReconcileReport, self.run(request, progress=progress))
+        options = {"dry_run": dry_run, "adopt": adopt, "allow_mass_delete": allow_mass_delete}
+        return cast(ReconcileReport, self._perform(upkeep.ReconcileRequest, progress, **options))
 
     def rebuild(
         self,
@@ -229,28 +213,28 @@ class Ragline:
         those of the config's [chunking], and `model` replaces embedding.model.
         """
         sizes = None if chunking is None else checked(ChunkingSettings, **chunking)
-        report = self._run(RebuildRequest, progress, swap=swap, force=force, chunking=sizes, model=model)
-        return cast(SwapReport, report)
+        options = {"swap": swap, "force": force, "chunking": sizes, "model": model}
+        return cast(SwapReport, self._perform(upkeep.RebuildRequest, progress, **options))
 
     def promote(self, generation: int) -> SwapReport:
         """Brings a generation up to date and makes it live."""
-        return cast(SwapReport, self._run(PromoteRequest, generation=generation))
+        return cast(SwapReport, self._perform(upkeep.PromoteRequest, generation=generation))
 
     def rollback(self, generation: int | None = None) -> SwapReport:
         """Brings an earlier generation up to date and makes it live again. The default is the last one."""
-        return cast(SwapReport, self._run(RollbackRequest, generation=generation))
+        return cast(SwapReport, self._perform(upkeep.RollbackRequest, generation=generation))
 
     def discard(self, generation: int) -> Report:
         """Drops a generation that has never been live."""
-        return self._run(DiscardRequest, generation=generation)
+        return self._perform(upkeep.DiscardRequest, generation=generation)
 
     def gc(self) -> ErasureReport:
         """Removes the generations and deleted documents whose retention is over."""
-        return cast(ErasureReport, self._run(GcRequest))
+        return cast(ErasureReport, self._perform(upkeep.GcRequest))
 
     def purge(self, source: str, path: str | None = None) -> ErasureReport:
         """Erases a document, or with no path a whole source, from every generation and cache."""
-        return cast(ErasureReport, self._run(PurgeRequest, source=source, path=path))
+        return cast(ErasureReport, self._perform(upkeep.PurgeRequest, source=source, path=path))
 
     def backup(self, file: StrPath) -> None:
         """Writes a consistent copy of the SQLite ledger to a new file, or over an earlier backup."""
@@ -286,22 +270,13 @@ class Ragline:
         from ragline.pipeline.converge.generations import find_generation
         from ragline.pipeline.search import search
 
-        reader = checked(Reader, tenant=tenant, principals=principals or ())
-        request = checked(
-            SearchRequest,
-            query=query,
-            top_k=top_k,
-            mode=mode,
-            filter={} if filter is None else filter,
-            phrasings=phrasings,
-            exclude=exclude,
-            max_tokens=max_tokens,
-            rerank=rerank,
-        )
+        reader = checked_reader(tenant, principals)
+        question = {"query": query, "phrasings": phrasings, "filter": {} if filter is None else filter}
+        limits = {"top_k": top_k, "exclude": exclude, "max_tokens": max_tokens}
+        request = checked(SearchRequest, mode=mode, rerank=rerank, **question, **limits)
         with self._handle.use(reload=False) as kb:
-            return search(
-                kb, request, reader, None if generation is None else find_generation(kb, generation)
-            )
+            chosen = None if generation is None else find_generation(kb, generation)
+            return search(kb, request, reader, chosen)
 
     def read(
         self,
@@ -316,12 +291,10 @@ class Ragline:
         """Reads the section or document around a hit. For more, pass its `next_offset` as `offset`."""
         from ragline.pipeline.search.passage import read_passage
 
-        reader = checked(Reader, tenant=tenant, principals=principals or ())
-        request = checked(
-            PassageRequest, chunk_id=chunk_id, scope=scope, offset=offset, max_tokens=max_tokens
-        )
+        reader = checked_reader(tenant, principals)
+        asked = checked(PassageRequest, chunk_id=chunk_id, scope=scope, offset=offset, max_tokens=max_tokens)
         with self._handle.use(reload=False) as kb:
-            return read_passage(kb, request, reader)
+            return read_passage(kb, asked, reader)
 
     def status(self) -> Status:
         """Returns counts, generations, failures and the last runs, of all tenants."""
@@ -379,15 +352,12 @@ class Ragline:
 
     def evaluate(self, golden: StrPath, *, generations: Sequence[int] = (), top_k: int = 10) -> "Evaluation":
         """Scores the live generation on a golden set, or compares `generations` with the first of them."""
-        from ragline.pipeline.converge.generations import find_generation, require_live
         from ragline.pipeline.evaluate.golden import load_golden
         from ragline.pipeline.evaluate.scoring import evaluate
 
         top_k = checked(SearchRequest, query="", top_k=top_k).top_k
         with self._handle.use() as kb:
-            queries, live = load_golden(Path(golden)), require_live(kb)
-            chosen = [find_generation(kb, id) for id in dict.fromkeys(generations)] or [live]
-            return evaluate(kb, queries, chosen, top_k)
+            return evaluate(kb, load_golden(Path(golden)), generations, top_k)
 
 
 def checked(model: type[M], /, **arguments: object) -> M:
@@ -398,3 +368,7 @@ def checked(model: type[M], /, **arguments: object) -> M:
         if bare := [str(item["loc"][0]) for item in error.errors() if item["type"] == "tuple_type"]:
             raise BadArgument(f'{bare[0]}: give a list, such as ["one", "two"]') from None
         raise BadArgument(explain(error, model)) from None
+
+
+def checked_reader(tenant: str, principals: Collection[str] | None) -> Reader:
+    return checked(Reader, tenant=tenant, principals=principals or ())

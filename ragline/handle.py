@@ -55,13 +55,13 @@ class Handle:
         finally:
             with self._lock:
                 self._calls[kb] -= 1
-                self._close_if_unused(kb)
+                self._close_unused()
 
     def close(self) -> None:
         """Refuses new calls, and lets those under way finish."""
         with self._lock:
-            self._closed = True
-            self._retire()
+            self._closed, self._current = True, None
+            self._close_unused()
 
     def _open(self, project: Project, create: bool) -> "KnowledgeBase":
         from ragline.pipeline.knowledge_base import KnowledgeBase
@@ -72,7 +72,8 @@ class Handle:
         kb = self._current
         if kb and kb.project is project and (self._created or not create) and _has_its_ledger(kb):
             return kb
-        self._retire()
+        self._current = None
+        self._close_unused()
         # A ledger that does not exist reads as an empty one in memory, which serves one call only.
         lasting = create or project.config.ledger.url or (project.state / FILE_NAME).exists()
         kb = KnowledgeBase(project, create)
@@ -80,13 +81,8 @@ class Handle:
             self._current, self._created = kb, create
         return kb
 
-    def _retire(self) -> None:
-        kb, self._current = self._current, None
-        if kb:
-            self._close_if_unused(kb)
-
-    def _close_if_unused(self, kb: "KnowledgeBase") -> None:
-        if kb is not self._current and not self._calls[kb]:
+    def _close_unused(self) -> None:
+        for kb in [kb for kb, calls in self._calls.items() if not calls and kb is not self._current]:
             del self._calls[kb]
             kb.__exit__()
 

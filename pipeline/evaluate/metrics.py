@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ragline.schemas.evaluation import Relevant, Scores, normal_path
 from ragline.schemas.search import Hit
 
-EVIDENCE_CHARACTERS = 4000
+_EVIDENCE_CHARACTERS = 4000
 # In Thai, Lao, Japanese and Chinese, which have no spaces, each character stands for a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
@@ -23,35 +23,26 @@ class _Place(NamedTuple):
 
     def holds(self, other: "_Place") -> bool:
         """Says whether `other` is in this place. A source or page of None matches any."""
-        return (
-            self.path == other.path
-            and self.source in (None, other.source)
-            and self.page in (None, other.page)
-        )
+        same_document = self.path == other.path and self.source in (None, other.source)
+        return same_document and self.page in (None, other.page)
 
 
 def measure(relevant: Sequence[Relevant], hits: Sequence[Hit], top_k: int) -> Scores:
     """Scores recall and evidence on `top_k` hits, and MRR and nDCG on `top_k` documents or pages."""
     wanted = {_Place(label.source, label.doc, label.page) for label in relevant}
     paged = any(label.page for label in relevant)
+    by_hit = [_places(hit, paged) for hit in hits]
     # A hit that is in several places counts as its labelled place, if it has one.
-    places = [
-        max(_places(hit, paged), key=lambda at: any(label.holds(at) for label in wanted)) for hit in hits
-    ]
+    places = [max(own, key=lambda place: any(label.holds(place) for label in wanted)) for own in by_hit]
     left, ranks = set(wanted), []
     for rank, place in enumerate(list(dict.fromkeys(places))[:top_k], 1):
         if found := {label for label in left if label.holds(place)}:
             left -= found
             ranks.append(rank)
     # A page that is labelled also answers a label of its whole document, and one rank serves both.
-    distinct = [
-        label for label in wanted if not any(label != other and label.holds(other) for other in wanted)
-    ]
+    distinct = [label for label in wanted if not any(map(label.holds, wanted - {label}))]
     return Scores(
-        recall=fmean(
-            any(label.holds(place) for hit in hits[:top_k] for place in _places(hit, paged))
-            for label in wanted
-        ),
+        recall=fmean(any(label.holds(place) for own in by_hit[:top_k] for place in own) for label in wanted),
         mrr=1 / ranks[0] if ranks else 0,
         ndcg=min(1, _gain(ranks) / _gain(range(1, min(len(distinct), top_k) + 1))),
         evidence_recall=_mean(_evidence(label, hits[:top_k]) for label in relevant),
@@ -59,16 +50,13 @@ def measure(relevant: Sequence[Relevant], hits: Sequence[Hit], top_k: int) -> Sc
 
 
 def _places(hit: Hit, paged: bool) -> list[_Place]:
-    return [
-        _Place(place.source, normal_path(place.path), place.page if paged else None)
-        for place in (hit, *hit.also_in)
-    ]
+    places = (hit, *hit.also_in)
+    return [_Place(place.source, normal_path(place.path), place.page if paged else None) for place in places]
 
 
 def average(scores: Sequence[Scores]) -> Scores:
-    return Scores.model_validate(
-        {name: _mean(getattr(query, name) for query in scores) for name in Scores.model_fields}
-    )
+    means = {name: _mean(getattr(query, name) for query in scores) for name in Scores.model_fields}
+    return Scores.model_validate(means)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -87,7 +75,7 @@ def _evidence(label: Relevant, hits: Sequence[Hit]) -> float | None:
     """
     if not (words := _words(label.text or "")):
         return None
-    size, room = min(3, len(words)), EVIDENCE_CHARACTERS
+    size, room = min(3, len(words)), _EVIDENCE_CHARACTERS
     wanted = _grams(words, size)
     found: set[tuple[str, ...]] = set()
     for hit in hits:

@@ -1,16 +1,14 @@
 """Retrieval: find candidates, fuse their rankings, and make hits of the best."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.embed import bm25, embedder
 from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.search.budget import fit
-from ragline.pipeline.search.candidates import Finder
-from ragline.pipeline.search.fusion import fuse, settle
-from ragline.pipeline.search.hits import Match, as_hits, matches, unseen
-from ragline.pipeline.store import Found, Sparse, Where
+from ragline.pipeline.search.candidates import Finder, Vector
+from ragline.pipeline.search.hits import Match, as_hits, fit, matches, unseen
+from ragline.pipeline.search.ranking import fuse, rerank, settle
+from ragline.pipeline.store import Found, Where
 from ragline.schemas.access import Reader
 from ragline.schemas.ledger import Generation
 from ragline.schemas.search import Hit, SearchRequest, SearchResult
@@ -59,7 +57,12 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
     It asks for more candidates until they make enough hits, since many may share a parent or a text.
     """
     questions = list(dict.fromkeys(text for text in (request.query, *request.phrasings) if text.strip()))
-    vectors = _vectors(finder, questions, request.mode)
+    vectors: list[Vector] = []
+    if request.mode != "bm25" and questions:
+        model = embedder.load(finder.generation.recipe.embedding, finder.kb.config.embedding)
+        vectors += [model.embed_query(question).tolist() for question in questions]
+    if request.mode != "dense":
+        vectors += filter(None, map(bm25.query_vector, questions))
     hybrid = request.mode == "hybrid"
     identifiers = {index: 1.0 for text in questions if hybrid for index in bm25.identifier_vector(text)}
     seen = finder.by_id(request.exclude)
@@ -76,18 +79,6 @@ def _best(finder: Finder, request: SearchRequest) -> tuple[list[Found], list[Mat
             break
         limit = min(4 * limit, _MOST)
     if request.rerank and best:
-        from ragline.pipeline.search.rerank import rerank
-
         ranking = settle(rerank(questions[0], candidates, finder.kb.config.search), with_identifier)
         best = matches(unseen(ranking, seen), request.top_k)  # `settle` may add excluded chunks.
     return ranking, best
-
-
-def _vectors(finder: Finder, questions: Sequence[str], mode: str) -> list[list[float] | Sparse]:
-    vectors: list[list[float] | Sparse] = []
-    if mode != "bm25" and questions:
-        model = embedder.load(finder.generation.recipe.embedding, finder.kb.config.embedding)
-        vectors += [model.embed_query(question).tolist() for question in questions]
-    if mode != "dense":
-        vectors += filter(None, map(bm25.query_vector, questions))
-    return vectors

@@ -12,6 +12,7 @@ from ragline.schemas.access import Reader
 from ragline.schemas.ledger import Generation, first_point
 from ragline.schemas.payload import Payload
 
+Vector = list[float] | Sparse
 _ROUNDS = 20
 _PAYLOADS_PER_REQUEST = 500
 _FIELDS = set(Payload.model_fields)
@@ -27,9 +28,7 @@ class Finder:
     reader: Reader
     filter: Mapping[str, Sequence[str]]
 
-    def find(
-        self, vectors: Sequence[list[float] | Sparse], limit: int, corpus: Where | None = None
-    ) -> list[list[Found]]:
+    def find(self, vectors: Sequence[Vector], limit: int, corpus: Where | None = None) -> list[list[Found]]:
         """Returns a ranking for each vector. BM25's IDF is over `corpus`, or all that the reader may see."""
         filters, periods = conditions(self.filter)
         return self._confirmed(vectors, Where(filters, periods=periods), limit, corpus) if vectors else []
@@ -40,11 +39,7 @@ class Finder:
         return self._confirmed([None], Where(ids=ids), len(ids))[0] if ids else []
 
     def _confirmed(
-        self,
-        vectors: Sequence[list[float] | Sparse | None],
-        among: Where,
-        wanted: int,
-        corpus: Where | None = None,
+        self, vectors: Sequence[Vector | None], among: Where, wanted: int, corpus: Where | None = None
     ) -> list[list[Found]]:
         """Repeats the query, without what the ledger refuses, until every hit is committed and readable."""
         reader, store, limit = self.reader, self.kb.store(self.generation), wanted
@@ -53,19 +48,13 @@ class Finder:
         for _ in range(_ROUNDS):
             without = [("placement", list(hidden))] if hidden else []
             where = Where([*access, *among.must], without, among.periods, among.ids)
-            rankings = _search(
-                store, [Query(vector, where, corpus or Where(access, without), limit) for vector in vectors]
-            )
-            seen = hidden | {
-                found.payload["placement"]: found.payload["document_id"]
-                for ranking in rankings
-                for found in ranking
-            }
+            queries = [Query(vector, where, corpus or Where(access, without), limit) for vector in vectors]
+            rankings = _search(store, queries)
+            payloads = [found.payload for ranking in rankings for found in ranking]
+            seen = hidden | {payload["placement"]: payload["document_id"] for payload in payloads}
             with self.kb.ledger.begin() as db:
                 labels = placements.committed(db, self.generation.id, list(set(seen.values())))
-            refused = {
-                key: id for key, id in seen.items() if not (key in labels and labels[key].admits(reader))
-            }
+            refused = {key: seen[key] for key in seen if not (key in labels and labels[key].admits(reader))}
             if refused == hidden:
                 break
             hidden, limit = refused, min(2 * limit, max(wanted, 5000))

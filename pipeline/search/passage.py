@@ -10,7 +10,7 @@ from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.embed import embedder
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import cache, placements
-from ragline.pipeline.search.locate import locate_in_order
+from ragline.pipeline.search.hits import locate_in_order
 from ragline.schemas.access import Reader
 from ragline.schemas.document import ChunkedDocument, Chunks
 from ragline.schemas.errors import RaglineError
@@ -79,10 +79,8 @@ def _section(chunks: Chunks, position: int) -> range:
     """Returns the positions of the chunks around this one that are under its heading."""
     path = chunks.children[position].section
     outside = [at for at, child in enumerate(chunks.children) if child.section[: len(path)] != path]
-    return range(
-        max((at + 1 for at in outside if at < position), default=0),
-        min((at for at in outside if at > position), default=len(chunks.children)),
-    )
+    start = max((at + 1 for at in outside if at < position), default=0)
+    return range(start, min((at for at in outside if at > position), default=len(chunks.children)))
 
 
 def _pieces(chunks: Chunks, scope: range) -> Iterator[_Piece]:

@@ -6,7 +6,6 @@ from ragline.pipeline.ledger.engine.database import batched
 from ragline.schemas.browse import ChunkSizes, DocumentPage, DocumentQuery, Share, StoredDocument
 from ragline.schemas.document import ChunkedDocument
 from ragline.schemas.ledger import Generation, same_steps
-from ragline.schemas.reports import AuditEntry
 
 _SAMPLE_DOCUMENTS = 300
 _SAMPLE_CHUNKS = 3000
@@ -39,13 +38,10 @@ def stored_document(
         keys = [placement.chunks_key] if placement.chunks_key and row.labels and current else []
         chunked = next(iter(cache.load_blobs(db, ChunkedDocument, keys).values()), None)
         row, trail = placement.shown_on(row), documents.audit_trail(db, id)
-    return StoredDocument(row, _tenants_part(trail, share.tenant) if share else trail, placement, chunked)
-
-
-def _tenants_part(trail: list[AuditEntry], tenant: str) -> list[AuditEntry]:
-    """Returns the entries since the document last belonged to another tenant."""
-    foreign = [at for at, entry in enumerate(trail) if entry.tenant not in (None, tenant)]
-    return trail[foreign[-1] + 1 :] if foreign else trail
+    if share:  # Only the entries since the document last belonged to another tenant.
+        foreign = (at for at, entry in enumerate(trail) if entry.tenant not in (None, share.tenant))
+        trail = trail[max(foreign, default=-1) + 1 :]
+    return StoredDocument(row, trail, placement, chunked)
 
 
 def chunk_sizes(kb: KnowledgeBase, generation: int) -> ChunkSizes:
@@ -56,9 +52,8 @@ def chunk_sizes(kb: KnowledgeBase, generation: int) -> ChunkSizes:
         for some in batched(placements.sample(db, generation, _SAMPLE_DOCUMENTS), 10):
             keys = [placement.chunks_key for placement in some if placement.chunks_key]
             chunked = cache.load_blobs(db, ChunkedDocument, keys)
-            tokens += [
-                child.tokens for key in keys if key in chunked for child in chunked[key].chunks.children
-            ]
+            children = (child for key in keys if key in chunked for child in chunked[key].chunks.children)
+            tokens += [child.tokens for child in children]
             sampled += len(some)
             if len(tokens) >= _SAMPLE_CHUNKS:
                 break

@@ -43,11 +43,9 @@ class Health:
 
 def health(kb: KnowledgeBase, config: Config, status: Status) -> Health:
     """Collects the findings. `status` must have been made with the same config."""
-    known = known_sources(kb, config)
+    known = {name: source.settings for name, source in known_sources(kb, config).items()}
     rules = {
-        name: digest(source.settings)
-        for name, source in known.items()
-        if source_type(source.settings.url) != "push"
+        name: digest(settings) for name, settings in known.items() if source_type(settings.url) != "push"
     }
     with kb.ledger.begin() as db:
         listings, attempts = runs.last_listings(db, rules), runs.last_unfinished(db)
@@ -57,11 +55,8 @@ def health(kb: KnowledgeBase, config: Config, status: Status) -> Health:
     drift = ReconcileReport.model_validate(reconciled.summary) if reconciled else None
     left = drift.drift - drift.repaired if drift else 0
     synced = {name: run for name, (_, run) in listings.items()}
-    unfinished = {
-        name: run
-        for name, run in attempts.items()
-        if name in rules and (name not in synced or synced[name].id < run.id)
-    }
+    later = {name: run for name, run in attempts.items() if name not in synced or synced[name].id < run.id}
+    unfinished = {name: run for name, run in later.items() if name in rules}
     findings = [*_sources(status, rules, listings), *_collection(kb, status)]
     if tried and tried.outcome not in runs.ENDED:
         cause = str(tried.summary.get("error", ""))
@@ -85,18 +80,14 @@ def health(kb: KnowledgeBase, config: Config, status: Status) -> Health:
 def _sources(
     status: Status, rules: dict[str, str], listings: dict[str, tuple[Listed, Run]]
 ) -> Iterator[Finding]:
-    recent = datetime.now(UTC) - _OLD_SYNC
+    recent = {name for name, (_, run) in listings.items() if datetime.now(UTC) - run.started_at <= _OLD_SYNC}
+    changed = [name for name, (listed, _) in listings.items() if listed.rules != rules[name]]
+    dropped = [source.name for source in status.sources if source.origin == "dropped from the config"]
     kinds = {
-        "with no sync in the last day": [
-            name for name in rules if name not in listings or listings[name][1].started_at < recent
-        ],
-        "whose settings have changed since their last sync": [
-            name for name, (listed, _) in listings.items() if listed.rules != rules[name]
-        ],
+        "with no sync in the last day": [name for name in rules if name not in recent],
+        "whose settings have changed since their last sync": changed,
         "whose last sync needs a person": [name for name, (listed, _) in listings.items() if listed.troubled],
-        "that are searchable but no longer in the config": [
-            source.name for source in status.sources if source.origin == "dropped from the config"
-        ],
+        "that are searchable but no longer in the config": dropped,
     }
     for text, names in kinds.items():
         if names:
@@ -113,8 +104,7 @@ def _collection(kb: KnowledgeBase, status: Status) -> Iterator[Finding]:
                     _, points, unfinished = placements.totals(db, live.id)
                 found = kb.store(live).count()
             if not unfinished and found != points:
-                yield Finding(
-                    "whole", f"Qdrant has {found:,} points, not {points:,}. Reconcile repairs that."
-                )
+                text = f"Qdrant has {found:,} points, not {points:,}. Reconcile repairs that."
+                yield Finding("whole", text)
     except RaglineError as error:
         yield Finding("whole", "The index cannot be used.", str(error))

@@ -1,5 +1,6 @@
 """The status of the knowledge base and the history of a document, both from the ledger."""
 
+from functools import partial
 from unicodedata import normalize
 
 from ragline.pipeline.converge.generations import standing
@@ -10,7 +11,7 @@ from ragline.pipeline.recipe import rebuild_due
 from ragline.schemas.access import normal_name
 from ragline.schemas.config import Config
 from ragline.schemas.errors import RaglineError
-from ragline.schemas.ledger import PURGED, document_id
+from ragline.schemas.ledger import PURGED, Source, document_id
 from ragline.schemas.reports import GenerationStatus, History, SourceStatus, Status
 
 
@@ -22,26 +23,25 @@ def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures:
     serving = next((generation for generation in kept if generation.state == "live"), None)
     standings = [standing(kb, generation, serving) for generation in kept]
     with kb.ledger.begin() as db:
-        counts, failures = documents.count_by_source(db), documents.failures(db, most_failures)
-        generations = []
+        generations, counts = [], documents.count_by_source(db)
         for generation, (progress, reason) in zip(kept, standings, strict=True):
             placed, points, unfinished = placements.totals(db, generation.id)
-            generations.append(
-                GenerationStatus(
-                    id=generation.id,
-                    state=generation.state,
-                    embedding_model=generation.recipe.embedding.model,
-                    embedding_version=generation.recipe.embedding.id,
-                    location=kb.store(generation).location,
-                    documents=placed,
-                    chunks=points,
-                    unfinished=unfinished,
-                    created_at=generation.created_at,
-                    progress=progress,
-                    reason=reason,
-                )
+            shown = GenerationStatus(
+                id=generation.id,
+                state=generation.state,
+                embedding_model=generation.recipe.embedding.model,
+                embedding_version=generation.recipe.embedding.id,
+                location=kb.store(generation).location,
+                documents=placed,
+                chunks=points,
+                unfinished=unfinished,
+                created_at=generation.created_at,
+                progress=progress,
+                reason=reason,
             )
+            generations.append(shown)
         live = next((generation for generation in generations if generation.state == "live"), None)
+        listings = runs.last_listings(db, known).values()
         return Status(
             documents=sum(counts.values()),
             chunks=live.chunks if live else 0,
@@ -54,23 +54,18 @@ def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures:
             rebuild_due=rebuild_due(config, records.live_generation(db)),
             live=live,
             generations=generations,
-            sources=[
-                SourceStatus(
-                    name=name,
-                    url=source.settings.url,
-                    origin="dropped from the config"
-                    if is_dropped(config, source)
-                    else ("config" if source.configured else "command line"),
-                    documents=counts.get(name, 0),
-                )
-                for name, source in known.items()
-            ],
-            failures=failures,
-            warnings=[
-                warning for listed, _ in runs.last_listings(db, known).values() for warning in listed.warnings
-            ],
+            sources=[_source(config, source, counts.get(name, 0)) for name, source in known.items()],
+            failures=documents.failures(db, most_failures),
+            warnings=[warning for listed, _ in listings for warning in listed.warnings],
             runs=list(runs.newest(db, most_runs)),
         )
+
+
+def _source(config: Config, source: Source, count: int) -> SourceStatus:
+    shown = partial(SourceStatus, name=source.name, url=source.settings.url, documents=count)
+    if is_dropped(config, source):
+        return shown(origin="dropped from the config")
+    return shown(origin="config" if source.configured else "command line")
 
 
 def history(kb: KnowledgeBase, source: str, path: str) -> History:
@@ -89,12 +84,7 @@ def history(kb: KnowledgeBase, source: str, path: str) -> History:
             f"The ledger has no document {path} in {source}. PATH is relative to the source; "
             "`ragline status` lists the sources."
         )
-    versions = {entry.version: entry for entry in reversed(trail) if entry.action in ("added", "updated")}
-    return History(
-        source=source,
-        path=path,
-        state=row.state if row else PURGED,
-        version=row.version if row else 0,
-        versions=[versions[number] for number in sorted(versions)],
-        audit=trail,
-    )
+    firsts = {entry.version: entry for entry in reversed(trail) if entry.action in ("added", "updated")}
+    versions = [firsts[number] for number in sorted(firsts)]
+    state, version = (row.state, row.version) if row else (PURGED, 0)
+    return History(source=source, path=path, state=state, version=version, versions=versions, audit=trail)

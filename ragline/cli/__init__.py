@@ -5,22 +5,8 @@ import os
 import signal
 import sys
 
-import typer
-
-from ragline.cli import indexing, reading, serving, upkeep
-
-app = typer.Typer(
-    help="Keeps a Qdrant index, dense and BM25, true to a changing set of documents.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    callback=indexing.before_any,
-)
-app.add_typer(indexing.commands)
-app.add_typer(reading.commands)
-app.add_typer(upkeep.commands)
-app.add_typer(serving.commands)
+from ragline.cli import commands as commands  # Importing it registers the commands.
+from ragline.cli.common import app as app
 
 
 def main() -> None:

@@ -1,85 +1,72 @@
-"""What the commands share: options, opening the knowledge base, and printing."""
+"""The Typer app, and the decorator that gives each command its knowledge base, shared options and output."""
 
-import logging
+import inspect
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, TypeVar
 
-import typer
+from typer import Exit, Option, Typer
 
 from ragline.cli import show
-from ragline.cli.show import say
-from ragline.text import visible
 
-if TYPE_CHECKING:
-    from ragline.api import Ragline
-    from ragline.pipeline.operations.dispatch import Request
-
+R = TypeVar("R")
 ConfigOption = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The config. Default: ./ragline.toml, if any.")
+    Path | None, Option("--config", metavar="FILE", help="The config. Default: ./ragline.toml, if any.")
 ]
-SourceArgument = Annotated[str, typer.Argument(help="A source's name.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
-MassDeleteOption = Annotated[
-    bool, typer.Option("--allow-mass-delete", help="Apply the deletions that the brake would hold.")
-]
-TenantOption = Annotated[str, typer.Option(help="The tenant to search in.")]
-PrincipalOption = Annotated[list[str] | None, typer.Option(help="Who is asking. May be repeated.")]
-PrefectOption = Annotated[
-    bool, typer.Option("--prefect", help="Run as a Prefect flow, on a local server if no API is configured.")
+_Json = Annotated[bool, Option("--json", help="Print JSON.")]
+_Prefect = Annotated[
+    bool, Option("--prefect", help="Run as a Prefect flow, on a local server if no API is configured.")
 ]
 
-
-class _Stderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(visible(self.format(record)), file=sys.stderr)  # Tests and the progress bar replace stderr.
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-@contextmanager
-def opened(config: Path | None) -> Iterator["Ragline"]:
-    """Opens the API for one command. An error that a person can fix becomes a message and an exit status."""
-    from pydantic import ValidationError
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
 
-    from ragline.api import Ragline
-    from ragline.pipeline.config import explain, load_project
-    from ragline.schemas.config import SourceSettings
-    from ragline.schemas.errors import RaglineError
-
-    log = logging.getLogger("ragline")
-    log.handlers, log.propagate = [_Stderr()], False
-    log.setLevel(logging.INFO)
-    try:
-        " ".join(sys.argv[1:]).encode()  # Refuses undecodable arguments, which no store can take.
-        with Ragline(load_project(config)) as api:
-            yield api
-    except KeyboardInterrupt:
-        say("Stopped. What was finished is kept, and the same command goes on from there.", err=True)
-        raise typer.Exit(130) from None
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(141) from None
-    except (RaglineError, OSError, UnicodeError, ValidationError) as error:
-        message = explain(error, SourceSettings) if isinstance(error, ValidationError) else str(error)
-        say(*message.split("\n"), err=True)
-        raise typer.Exit(2) from None
+        show.say(f"ragline {version('ragline')}")
+        raise Exit
 
 
-def perform(
-    kind: "type[Request]", config: Path | None, as_json: bool, prefect: bool = False, **options: object
+@app.callback()
+def _before_any(
+    config: ConfigOption = None,
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Runs an operation, as a flow or directly, prints its report, and exits 1 if it needs a person."""
-    with opened(config) as api:
-        from ragline.api import checked
-        from ragline.cli.progress import StderrProgress
-        from ragline.flows import launch
+    """Keeps a Qdrant index, dense and BM25, true to a changing set of documents."""
+    if config:
+        os.environ["RAGLINE_CONFIG"] = str(config)
 
-        if "restore_rules" in kind.model_fields:  # Only a person's command may bring back older rules.
-            options["restore_rules"] = True
-        with closing(StderrProgress()) as progress:
-            report = launch.perform(api, checked(kind, **options), progress, prefect)
-        show.report(report, show.operation, as_json)
-    raise typer.Exit(int(report.needs_a_person))
+
+def command(
+    for_people: Callable[[R], None] | None = None, prefect: bool = False
+) -> Callable[[Callable[..., R | Iterator[R] | None]], None]:
+    """Registers a function as a command. It gets the open API first, and then its own options.
+
+    Every command has --config, and `prefect` adds --prefect. With `for_people`, it also has --json, and what
+    the function returns or yields is printed. A report that needs a person makes the exit status 1.
+    """
+
+    def register(function: Callable[..., R | Iterator[R] | None]) -> None:
+        def run(
+            as_flow: _Prefect = False, config: ConfigOption = None, as_json: _Json = False, **own: Any
+        ) -> None:
+            from ragline.cli.session import opened
+
+            with opened(config, as_flow) as api:
+                result = function(api, **own)
+                if for_people:
+                    for value in result if isinstance(result, Iterator) else [result]:
+                        show.report(value, for_people, as_json)
+            raise Exit(int(getattr(result, "needs_a_person", False)))
+
+        # Typer reads a command's options from its signature.
+        _, *options = inspect.signature(function).parameters.values()
+        shared = {"as_flow": prefect, "config": True, "as_json": for_people}
+        options += [inspect.signature(run).parameters[name] for name, wanted in shared.items() if wanted]
+        run.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+        app.command(function.__name__, help=function.__doc__)(run)
+
+    return register

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from ragline.text import visible
 
 if TYPE_CHECKING:  # `ragline --help` must not wait for pydantic.
-    from pydantic import BaseModel
-
     from ragline.schemas import reports, upkeep
     from ragline.schemas.evaluation import Evaluation, Worse
     from ragline.schemas.search import SearchResult
 
-R = TypeVar("R", bound="BaseModel")
 _SCORES = {"recall": "recall", "mrr": "MRR", "ndcg": "nDCG", "evidence_recall": "evidence"}
-_MOST_LINES = 30
-REBUILD_DUE = (
+_MOST_ITEMS = 30
+_REBUILD_DUE = (
     "A rebuild is due: the index was built with other chunking or embedding settings, or by another release, "
     "and keeps to those until: ragline rebuild"
 )
@@ -34,55 +31,45 @@ def say(*lines: str, err: bool = False, bold: bool = False) -> None:
         typer.secho(visible(line).replace("\n", "\\n"), err=err, bold=bold or None)
 
 
-def report(value: R, for_people: Callable[[R], None], as_json: bool) -> None:
-    if as_json:
-        print(value.model_dump_json(ensure_ascii=True), flush=True)
-    else:
+def report(value: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
+    """Prints a model or a dict."""
+    if not as_json:
         for_people(value)
+    elif isinstance(value, dict):
+        print(json.dumps(value))
+    else:
+        print(value.model_dump_json(ensure_ascii=True), flush=True)
 
 
-def operation(report: reports.Report) -> None:
-    from ragline.schemas import reports, upkeep
-
-    match report:
-        case reports.SyncReport():
-            _sync(report)
-        case upkeep.ReconcileReport():
-            _reconcile(report)
-        case upkeep.SwapReport():
-            _swap(report)
-        case upkeep.ErasureReport():
-            say(
-                f"Erased {report.documents:,} documents, {report.points:,} points, "
-                f"{report.parses:,} stored parses and {report.vectors:,} vectors."
-            )
-            lines([f"Dropped generation {id}." for id in report.generations])
-    lines(report.notices)
-    for problem in report.problems[:_MOST_LINES]:
-        say(*problem.split("\n"))
-    _more(report.problems)
+def remarks(report: reports.Report) -> None:
+    """Prints the notices and problems with which every operation's report ends."""
+    _list(report.notices)
+    _list(report.problems, lambda problem: say(*problem.split("\n")))
 
 
-def _reconcile(report: upkeep.ReconcileReport) -> None:
-    say(
-        f"Checked {report.checked:,} points in {report.seconds:.1f} s: {report.missing:,} missing, "
-        f"{report.altered:,} altered, {report.orphaned:,} orphaned; "
-        f"{report.stale_documents:,} stale documents"
-        f"{'; the alias is wrong' * report.wrong_alias}.",
-        bold=True,
-    )
+def erasure(report: upkeep.ErasureReport) -> None:
+    cached = f"{report.parses:,} stored parses and {report.vectors:,} vectors"
+    say(f"Erased {report.documents:,} documents, {report.points:,} points, {cached}.")
+    _list([f"Dropped generation {id}." for id in report.generations])
+    remarks(report)
+
+
+def reconcile(report: upkeep.ReconcileReport) -> None:
+    points = f"{report.missing:,} missing, {report.altered:,} altered, {report.orphaned:,} orphaned"
+    others = f"{report.stale_documents:,} stale documents{'; the alias is wrong' * report.wrong_alias}"
+    say(f"Checked {report.checked:,} points in {report.seconds:.1f} s: {points}; {others}.", bold=True)
     if report.drift:
-        say(
-            "Nothing was changed." if report.dry_run else f"Repaired {report.repaired:,} of {report.drift:,}."
-        )
-    failures(report.failures)
+        repaired = f"Repaired {report.repaired:,} of {report.drift:,}."
+        say("Nothing was changed." if report.dry_run else repaired)
+    _list(report.failures, _failure)
+    remarks(report)
 
 
-def _swap(report: upkeep.SwapReport) -> None:
+def swap(report: upkeep.SwapReport) -> None:
     for check in report.checks:
         say(f"{'passed' if check.passed else 'FAILED'}  {check.name}: {check.detail}")
-    lines([f"Kept its earlier parse: {_remark(remark)}" for remark in report.carried_over])
-    failures(report.failures)
+    _list([f"Kept its earlier parse: {old.source}/{old.path}: {old.reason}" for old in report.carried_over])
+    _list(report.failures, _failure)
     chunks, id = report.chunks, report.generation
     if report.checks:
         say(f"Chunks: {chunks.embedded:,} embedded, {chunks.reused:,} reused, in {report.seconds:.1f} s.")
@@ -90,9 +77,10 @@ def _swap(report: upkeep.SwapReport) -> None:
         say(f"Generation {id} is live. To go back: ragline rollback {report.previous}", bold=True)
     elif report.checks and not report.problems:
         say(f"Generation {id} is ready. To make it live: ragline promote {id}", bold=True)
+    remarks(report)
 
 
-def _sync(report: reports.SyncReport) -> None:
+def sync(report: reports.SyncReport) -> None:
     for step in report.plan:
         say(f"{step.action:>8}  {step.source}/{step.path}")
     counts = ", ".join(f"{count:,} {name}" for name, count in report.documents if count) or "no documents"
@@ -101,24 +89,35 @@ def _sync(report: reports.SyncReport) -> None:
         say(f"Dry run of {names}: {counts}. Nothing was changed.", bold=True)
     else:
         say(f"Synced {names} in {report.seconds:.1f} s: {counts}.", bold=True)
-    if any(count for _, count in report.chunks):
-        chunks = report.chunks
-        say(
-            f"Chunks: {chunks.embedded:,} embedded ({report.tokens_embedded:,} tokens), "
-            f"{chunks.reused:,} reused, {chunks.deleted:,} deleted."
-        )
+    chunks = report.chunks
+    if any(count for _, count in chunks):
+        embedded = f"{chunks.embedded:,} embedded ({report.tokens_embedded:,} tokens)"
+        say(f"Chunks: {embedded}, {chunks.reused:,} reused, {chunks.deleted:,} deleted.")
     by_reason = defaultdict(list)
     for skip in report.skipped:
         by_reason[skip.reason].append(skip.path)
     for reason, paths in by_reason.items():
         more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
         say(f"Skipped ({reason}): {', '.join(paths[:3])}{more}")
-    lines([f"Warning: {_remark(remark)}" for remark in report.warnings])
-    failures([*report.failures, *report.acknowledged])
+    _list([f"Warning: {remark.source}/{remark.path}: {remark.reason}" for remark in report.warnings])
+    _list([*report.failures, *report.acknowledged], _failure)
     if report.failures:
         say("To accept a failure until its file changes: ragline acknowledge SOURCE PATH")
     if report.rebuild_due:
-        say(REBUILD_DUE)
+        say(_REBUILD_DUE)
+    remarks(report)
+
+
+def acknowledged(result: dict[str, Any]) -> None:
+    lines = [
+        "Acknowledged: {source}/{path}: {reason}".format(**failure) for failure in result["acknowledged"]
+    ]
+    say(*lines or ["Nothing has failed."])
+
+
+def backup(result: dict[str, Any]) -> None:
+    restore = "stop Ragline, delete .ragline/ledger.db*, copy it to .ragline/ledger.db"
+    say(f"Wrote {result['file']}. To restore it: {restore}, then run: ragline reconcile")
 
 
 def hits(result: SearchResult) -> None:
@@ -135,17 +134,11 @@ def hits(result: SearchResult) -> None:
 
 def inspection(found: reports.Inspection) -> None:
     say(found.title, bold=True)
-    facts = {
-        "Language": found.language,
-        "Author": found.author,
-        "Created": found.created,
-        "Modified": found.modified,
-        "OCR": found.ocr,
-        "Tags": found.metadata,
-    }
-    for name, value in facts.items():
-        if value:
+    for name in "Language", "Author", "Created", "Modified", "OCR":
+        if value := getattr(found, name.lower()):
             say(f"{name}: {value}")
+    if found.metadata:
+        say(f"Tags: {found.metadata}")
     tokens = sum(chunk.tokens for chunk in found.chunks)
     say(f"{len(found.chunks):,} chunks in {len(found.parents):,} parents, {tokens:,} tokens to embed")
     for warning in found.warnings:
@@ -163,11 +156,8 @@ def inspection(found: reports.Inspection) -> None:
 
 
 def status(found: reports.Status) -> None:
-    say(
-        f"{found.documents:,} documents, {found.chunks:,} chunks; "
-        f"{found.failed:,} failed, {found.skipped:,} skipped, {found.queued:,} queued",
-        bold=True,
-    )
+    others = f"{found.failed:,} failed, {found.skipped:,} skipped, {found.queued:,} queued"
+    say(f"{found.documents:,} documents, {found.chunks:,} chunks; {others}", bold=True)
     for source in found.sources:
         say(f"Source {source.name} ({source.origin}): {source.url}, {source.documents:,} documents")
     for generation in found.generations:
@@ -175,15 +165,17 @@ def status(found: reports.Status) -> None:
     if not found.live:
         say("Nothing is indexed yet. To index a folder: ragline sync FOLDER")
     if found.rebuild_due:
-        say(REBUILD_DUE)
-    lines(found.warnings)
+        say(_REBUILD_DUE)
+    _list(found.warnings)
     if found.held_access:
         say(f"Access is held for {found.held_access:,} documents. `ragline sync` names them and the remedy.")
-    failures(found.failures)
-    lines([f"Dead letter {job.id} ({job.source}): {job.error}" for job in found.dead_letters])
+    _list(found.failures, _failure)
+    _list([f"Dead letter {job.id} ({job.source}): {job.error}" for job in found.dead_letters])
     for run in found.runs:
         cause = f": {' '.join(str(run.summary['error']).split())}" if "error" in run.summary else ""
-        say(f"{_local(run.started_at)}  {run.operation}, {run.seconds:.1f} s, {run.outcome}{cause}")
+        say(
+            f"{run.started_at.astimezone():%F %T}  {run.operation}, {run.seconds:.1f} s, {run.outcome}{cause}"
+        )
 
 
 def _generation(generation: reports.GenerationStatus, live: int) -> None:
@@ -205,7 +197,7 @@ def history(found: reports.History) -> None:
     say(f"{found.source}/{found.path}: {found.state}, version {found.version}", bold=True)
     for entry in found.audit:
         what = f"v{entry.version}  {entry.action:<8}  {entry.content_hash[:12]:<12}"
-        say(f"{_local(entry.at)}  {what}  {entry.detail}")
+        say(f"{entry.at.astimezone():%F %T}  {what}  {entry.detail}")
 
 
 def evaluation(found: Evaluation) -> None:
@@ -227,7 +219,7 @@ def evaluation(found: Evaluation) -> None:
         for title, items in sections.items():
             if items:
                 say("", f"{title} ({len(items):,}):", bold=True)
-                lines([f"  {item}" for item in items])
+                _list([f"  {item}" for item in items])
 
 
 def _change(worse: Worse) -> str:
@@ -243,29 +235,14 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 
 
-def failures(found: Sequence[reports.Failure]) -> None:
-    lines([_failure(failure) for failure in found])
-
-
-def _failure(failure: reports.Failure) -> str:
+def _failure(failure: reports.Failure) -> None:
     label = "Failed, acknowledged" if failure.acknowledged else "Failed"
-    return f"{label}: {failure.source}/{failure.path} ({failure.stage}): {failure.reason}"
+    say(f"{label}: {failure.source}/{failure.path} ({failure.stage}): {failure.reason}")
 
 
-def _remark(remark: reports.Remark) -> str:
-    return f"{remark.source}/{remark.path}: {remark.reason}"
-
-
-def lines(some: Sequence[str]) -> None:
-    """Prints the first lines of a list, and counts the rest."""
-    say(*some[:_MOST_LINES])
-    _more(some)
-
-
-def _more(some: Sequence[str]) -> None:
-    if len(some) > _MOST_LINES:
-        say(f"... and {len(some) - _MOST_LINES:,} more, which --json lists.")
-
-
-def _local(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+def _list(items: Sequence[Any], print_one: Callable[[Any], None] = say) -> None:
+    """Prints the first items of a list, and counts the rest."""
+    for item in items[:_MOST_ITEMS]:
+        print_one(item)
+    if len(items) > _MOST_ITEMS:
+        say(f"... and {len(items) - _MOST_ITEMS:,} more, which --json lists.")

@@ -68,6 +68,7 @@ def test_a_script_with_no_guard_works_in_a_running_loop_with_the_real_model(home
 def test_every_public_name_can_be_imported():
     assert {"open", "Ragline", "Document", "SyncReport"} <= set(dir(ragline))
     assert [getattr(ragline, name).__name__ for name in ragline.__all__] == ragline.__all__
+    assert {name for names in ragline._EXPORTS.values() for name in names} == {"open", *ragline.__all__}
 
 
 def test_reports_and_hits_are_those_of_the_cli(home, kb):

@@ -5,7 +5,7 @@ import pty
 import re
 from contextlib import closing, suppress
 
-from ragline.cli import progress
+from ragline.cli import session
 from tests.kit import start
 
 
@@ -30,8 +30,8 @@ def test_a_terminal_gets_a_bar_only_if_there_is_work(home):
 
 
 def test_a_log_gets_plain_lines(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    with closing(progress.StderrProgress()) as shown:
+    monkeypatch.setattr(session, "_SECONDS_BETWEEN_LINES", 0)
+    with closing(session.StderrProgress()) as shown:
         shown.expect(4, 400)
         shown.advance(1, 100, 5)
         shown.advance(1, 100, 5)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from docs.generate import DOCS, fill, outdated
-from ragline.cli import upkeep
+from ragline.cli import app
 from ragline.schemas.settings import ChunkingSettings
 
 
@@ -23,7 +23,7 @@ def test_an_edited_part_and_a_missing_file_are_written_again(tmp_path):
 
 
 def test_a_changed_command_or_setting_makes_its_reference_outdated(monkeypatch):
-    monkeypatch.setattr(upkeep.commands.registered_commands[0], "help", "Another help.")
+    monkeypatch.setattr(app.registered_commands[0], "help", "Another help.")
     monkeypatch.setattr(ChunkingSettings.model_fields["child_tokens"], "default", 301)
     assert {file.name for file in outdated()} == {"cli.md", "config.md"}
 

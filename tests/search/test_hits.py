@@ -2,9 +2,9 @@
 
 import pytest
 
-from ragline.pipeline.search.fusion import fuse
 from ragline.pipeline.search.hits import matches
 from ragline.pipeline.search.passage import read_passage
+from ragline.pipeline.search.ranking import fuse
 from ragline.pipeline.store import Found
 from ragline.schemas.access import Reader
 from ragline.schemas.search import PassageRequest

@@ -1,12 +1,27 @@
-"""Shows progress on stderr: a bar on a terminal, and a plain line now and then in a log."""
+"""Opens the API for one command, and shows its progress, logs and errors on stderr."""
 
+import logging
+import os
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+from typer import Exit
+
+from ragline.api import Ragline, checked
+from ragline.cli.show import say
+from ragline.pipeline.config import explain, load_project
 from ragline.pipeline.executor import Progress
+from ragline.schemas.base import Frozen
+from ragline.schemas.config import Project, SourceSettings
+from ragline.schemas.errors import RaglineError
+from ragline.schemas.reports import Report
+from ragline.text import visible
 
 if TYPE_CHECKING:
     import rich.progress
@@ -14,7 +29,52 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 5
 
 
+class _Session(Ragline):
+    """The API as a person's command uses it: an operation shows its progress, and may run as a flow."""
+
+    def __init__(self, project: Project, as_flow: bool) -> None:
+        super().__init__(project)
+        self._as_flow = as_flow
+
+    def _perform(self, kind: type[Frozen], progress: object = None, **fields: object) -> Report:
+        from ragline.flows import launch
+
+        if "restore_rules" in kind.model_fields:  # A person's command may bring back older rules.
+            fields["restore_rules"] = True
+        with closing(StderrProgress()) as bar:
+            return launch.perform(self, checked(kind, **fields), bar, self._as_flow)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(visible(self.format(record)), file=sys.stderr)  # Tests and the progress bar replace stderr.
+
+
+@contextmanager
+def opened(config: Path | None, as_flow: bool) -> Iterator[Ragline]:
+    """Opens the API. An error that a person can fix becomes a message and an exit status."""
+    log = logging.getLogger("ragline")
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        " ".join(sys.argv[1:]).encode()  # Refuses undecodable arguments, which no store can take.
+        with _Session(load_project(config), as_flow) as api:
+            yield api
+    except KeyboardInterrupt:
+        say("Stopped. What was finished is kept, and the same command goes on from there.", err=True)
+        raise Exit(130) from None
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise Exit(141) from None
+    except (RaglineError, OSError, UnicodeError, ValidationError) as error:
+        message = explain(error, SourceSettings) if isinstance(error, ValidationError) else str(error)
+        say(*message.split("\n"), err=True)
+        raise Exit(2) from None
+
+
 class StderrProgress(Progress):
+    """Shows a bar on a terminal, and a plain line now and then in a log."""
+
     def __init__(self) -> None:
         self._bar: rich.progress.Progress | None = None
         self._documents = self._all_documents = self._all_size = self._chunks = 0
