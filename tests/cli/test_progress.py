@@ -24,9 +24,9 @@ def on_a_terminal(home, module):
 
 
 def test_a_terminal_gets_a_bar_only_if_there_is_work(home):
+    assert "rich.progress" not in on_a_terminal(home, "ragline")
     home.write("a.md", "walrus")
     assert "1/1 documents" in on_a_terminal(home, "tests.with_fake_model")
-    assert "rich.progress" not in on_a_terminal(home, "ragline")
 
 
 def test_a_log_gets_plain_lines(monkeypatch, capsys):
