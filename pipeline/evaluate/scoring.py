@@ -28,8 +28,7 @@ def evaluate(kb: KnowledgeBase, golden: Sequence[GoldenQuery], ids: Sequence[int
     scored = [[_score(kb, case, generation, top_k) for case in golden] for generation in generations]
     reports = []
     for generation, scores in zip(generations, scored, strict=True):
-        with kb.ledger.begin() as db:
-            stale = len(placements.stale(db, generation.id))
+        stale = len(kb.ledger.query(placements.stale, generation.id))
         not_indexed, not_readable = _out_of_reach(kb, golden, generation)
         by_query, worse = [], []
         for case, before, after in zip(golden, scored[0], scores, strict=True):

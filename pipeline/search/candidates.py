@@ -52,8 +52,7 @@ class Finder:
             rankings = _search(store, queries)
             payloads = [found.payload for ranking in rankings for found in ranking]
             seen = hidden | {payload["placement"]: payload["document_id"] for payload in payloads}
-            with self.kb.ledger.begin() as db:
-                labels = placements.committed(db, self.generation.id, list(set(seen.values())))
+            labels = self.kb.ledger.query(placements.committed, self.generation.id, list(set(seen.values())))
             refused = {key: seen[key] for key in seen if not (key in labels and labels[key].admits(reader))}
             if refused == hidden:
                 break

@@ -100,8 +100,7 @@ def _collection(kb: KnowledgeBase, status: Status) -> Iterator[Finding]:
         if status.live and not status.live.unfinished and kb.store(live).count() != status.chunks:
             # A write may have come between the two counts, so count again under the write lock.
             with kb.ledger.writing():
-                with kb.ledger.begin() as db:
-                    _, points, unfinished = placements.totals(db, live.id)
+                _, points, unfinished = kb.ledger.query(placements.totals, live.id)
                 found = kb.store(live).count()
             if not unfinished and found != points:
                 text = f"Qdrant has {found:,} points, not {points:,}. Reconcile repairs that."

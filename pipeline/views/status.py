@@ -18,8 +18,7 @@ from ragline.schemas.reports import GenerationStatus, History, SourceStatus, Sta
 def status(kb: KnowledgeBase, config: Config, most_runs: int = 5, most_failures: int | None = None) -> Status:
     """Returns counts, generations, failures and runs. `config` may be newer than that of `kb`."""
     known = known_sources(kb, config)
-    with kb.ledger.begin() as db:
-        kept = records.kept_generations(db)
+    kept = kb.ledger.query(records.kept_generations)
     serving = next((generation for generation in kept if generation.state == "live"), None)
     standings = [standing(kb, generation, serving) for generation in kept]
     with kb.ledger.begin() as db:

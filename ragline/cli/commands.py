@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option
 
 import ragline
 from ragline.cli import show
-from ragline.cli.common import ConfigOption, app, command
+from ragline.cli.common import Config, app, command
 
 Api: TypeAlias = "ragline.Ragline"
 Source = Annotated[str, Argument(help="A source's name.")]
@@ -26,7 +26,7 @@ Principals = Annotated[list[str] | None, Option(help="Who is asking. May be repe
 
 
 @app.command()
-def init(config: ConfigOption = None) -> None:
+def init(config: Config = None) -> None:
     """Write a commented ragline.toml."""
     file = config or Path(os.environ.get("RAGLINE_CONFIG") or "ragline.toml")
     try:

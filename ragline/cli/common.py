@@ -11,11 +11,11 @@ from typer import Exit, Option, Typer
 from ragline.cli import show
 
 R = TypeVar("R")
-ConfigOption = Annotated[
+Config = Annotated[
     Path | None, Option("--config", metavar="FILE", help="The config. Default: ./ragline.toml, if any.")
 ]
 _Json = Annotated[bool, Option("--json", help="Print JSON.")]
-_Prefect = Annotated[
+_Flow = Annotated[
     bool, Option("--prefect", help="Run as a Prefect flow, on a local server if no API is configured.")
 ]
 
@@ -32,7 +32,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _before_any(
-    config: ConfigOption = None,
+    config: Config = None,
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Keeps a Qdrant index, dense and BM25, true to a changing set of documents."""
@@ -50,9 +50,7 @@ def command(
     """
 
     def register(function: Callable[..., R | Iterator[R] | None]) -> None:
-        def run(
-            as_flow: _Prefect = False, config: ConfigOption = None, as_json: _Json = False, **own: Any
-        ) -> None:
+        def run(as_flow: _Flow = False, config: Config = None, as_json: _Json = False, **own: Any) -> None:
             from ragline.cli.session import opened
 
             with opened(config, as_flow) as api:

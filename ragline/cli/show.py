@@ -223,11 +223,8 @@ def evaluation(found: Evaluation) -> None:
 
 
 def _change(worse: Worse) -> str:
-    moves = (
-        f"{_SCORES[name]} {_figure(old)} -> {_figure(new)}"
-        for (name, old), (_, new) in zip(worse.before, worse.after, strict=True)
-        if old != new
-    )
+    pairs = [(label, getattr(worse.before, key), getattr(worse.after, key)) for key, label in _SCORES.items()]
+    moves = [f"{label} {_figure(old)} -> {_figure(new)}" for label, old, new in pairs if old != new]
     return f"{worse.query}  ({', '.join(moves)})"
 
 
