@@ -1,6 +1,7 @@
 """Proposes child chunks by estimated sizes, and confirms each with one exact token count."""
 
-from itertools import accumulate, groupby
+from collections.abc import Iterable
+from itertools import accumulate, chain, groupby
 from typing import NamedTuple
 
 from ragline.pipeline.chunk.context import embedded_text
@@ -19,7 +20,7 @@ class Child(NamedTuple):
     tokens: int
 
 
-def propose(runs: list[list[Part]], limit: int, parent_limit: int, count: Count) -> list[list[Span]]:
+def propose(runs: Iterable[list[Part]], limit: int, parent_limit: int, count: Count) -> list[list[Span]]:
     """Returns groups of spans that fit by the estimate. An edit elsewhere does not move their boundaries."""
     wholes = [[span(part, 0, len(part.text), part.gap) for part in run] for run in runs]
     large = (whole.part for run in wholes for whole in run if whole.size > _room(whole, limit))
@@ -71,29 +72,17 @@ def _split_with_langchain(parts: list[Part], limit: int) -> list[list[Span]]:
 
 def confirm(groups: list[list[Span]], limit: int, parent_limit: int, count: Count) -> list[Child]:
     """Counts each group's tokens, splits again those that prove too long, and returns the children."""
-    # A key lists a group's position at each split, so sorting the keys restores the document's order.
-    pending: list[tuple[tuple[int, ...], list[Span]]] = [((at,), group) for at, group in enumerate(groups)]
-    done: dict[tuple[int, ...], Child] = {}
-    while pending:
-        texts = [render(spans) for _, spans in pending]
-        embedded = [
-            embedded_text(spans[0].part.context, text)
-            for (_, spans), text in zip(pending, texts, strict=True)
-        ]
-        counted = zip(pending, texts, embedded, count_all(embedded, count), strict=True)
-        over = []
-        for (key, spans), text, full, tokens in counted:
-            if tokens <= limit:
-                done[key] = Child(spans, text, full, tokens)
-            else:
-                over.append((key, spans, tokens))
-        measure((piece.part for _, spans, _ in over for piece in spans), limit, parent_limit, count)
-        pending = [
-            ((*key, n), group)
-            for key, spans, tokens in over
-            for n, group in enumerate(_split_again(spans, limit, tokens))
-        ]
-    return [done[key] for key in sorted(done)]
+    order = {piece.part: at for at, piece in enumerate(chain.from_iterable(groups))}
+    done: list[Child] = []
+    while groups:
+        texts = [render(spans) for spans in groups]
+        full = [embedded_text(spans[0].part.context, text) for spans, text in zip(groups, texts, strict=True)]
+        children = list(map(Child, groups, texts, full, count_all(full, count)))
+        done += [child for child in children if child.tokens <= limit]
+        over = [child for child in children if child.tokens > limit]
+        measure((piece.part for child in over for piece in child.spans), limit, parent_limit, count)
+        groups = [group for child in over for group in _split_again(child.spans, limit, child.tokens)]
+    return sorted(done, key=lambda child: (order[child.spans[0].part], child.spans[0].start))
 
 
 def _room(whole: Span, limit: float) -> float:
@@ -104,9 +93,8 @@ def _room(whole: Span, limit: float) -> float:
 
 
 def _group(spans: list[Span], limit: float) -> list[list[Span]]:
-    pieces: list[Span] = []
-    for whole in spans:
-        pieces += [whole] if whole.part.fits_child else refine(whole, _room(whole, limit))
+    refined = ([whole] if whole.part.fits_child else refine(whole, _room(whole, limit)) for whole in spans)
+    pieces = list(chain.from_iterable(refined))
     rooms = [limit - piece.overhead for piece in pieces]
     ranges = pack([piece.size for piece in pieces], rooms, [piece.seam for piece in pieces])
     return [pieces[start:end] for start, end in ranges]
@@ -122,7 +110,6 @@ def _split_again(spans: list[Span], limit: int, tokens: int) -> list[list[Span]]
         return [spans[: len(spans) // 2], spans[len(spans) // 2 :]]
     pieces = refine(spans[0], spans[0].size - 1)
     if pieces == spans:
-        raise DocumentError(
-            "chunk", f"over the limit: not even one character fits in {limit} tokens (chunking.child_tokens)"
-        )
+        reason = f"over the limit: not even one character fits in {limit} tokens (chunking.child_tokens)"
+        raise DocumentError("chunk", reason)
     return [[piece] for piece in pieces]

@@ -1,14 +1,16 @@
 """Reads a document's structure: each block's section, and the borders that no child may cross."""
 
 import re
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 
-from ragline.pipeline.chunk.context import contexts
+from ragline.pipeline.chunk.context import Path
 from ragline.pipeline.chunk.spans import Gap, Part
 from ragline.pipeline.chunk.tables import split_wide_table
-from ragline.pipeline.chunk.token_counts import Count, estimate
+from ragline.pipeline.chunk.token_counts import Count, count_all, estimate
 from ragline.schemas.document import Document
+
+_LONGEST_NAME = 400
 
 
 def outline(document: Document, limit: int, count: Count) -> list[list[Part]]:
@@ -24,9 +26,20 @@ def outline(document: Document, limit: int, count: Count) -> list[list[Part]]:
     return [list(page) for _, page in groupby(parts, key=lambda part: part.page)]
 
 
-def by_section(pages: list[list[Part]], limit: int) -> list[list[Part]]:
-    """Splits the pages into runs of parts that may share a child."""
-    return [run for page in pages for run in _join_short_sections(_sections(page), limit)]
+def contexts(title: str, paths: Iterable[Path], limit: int, count: Count) -> dict[Path, str]:
+    """Returns `Title > Section > Subsection` for each path, with long names clipped to fit `limit` tokens."""
+    found: dict[Path, str] = {}
+    pending, width = list(dict.fromkeys(paths)), _LONGEST_NAME
+    while pending:
+        for path in pending:
+            names = (name[:width].strip() for name in (title, *path))
+            found[path] = " > ".join({name.casefold(): name for name in names if name}.values())
+        # No token is shorter than a byte, so short contexts need no count.
+        long = [path for path in pending if len(found[path].encode(errors="replace")) > limit]
+        sizes = count_all((found[path] for path in long), count)
+        pending = [path for path, size in zip(long, sizes, strict=True) if size > limit]
+        width = width * 2 // 3
+    return found
 
 
 def _parts(document: Document, limit: int, count: Count) -> Iterator[Part]:
@@ -63,9 +76,10 @@ def _sections(page: list[Part]) -> list[list[Part]]:
     return runs
 
 
-def _join_short_sections(sections: list[list[Part]], limit: int) -> Iterator[list[Part]]:
-    """Joins three or more one-line sections in a row, which read as a list and are cited by their parent.
+def by_section(pages: list[list[Part]], limit: int) -> Iterator[list[Part]]:
+    """Splits the pages into runs of parts that may share a child: as a rule, one run for each section.
 
+    Three or more one-line sections in a row are joined: they read as a list and are cited by their parent.
     Numbered ones are left apart, since people cite an article or a clause by its number.
     """
 
@@ -75,9 +89,7 @@ def _join_short_sections(sections: list[list[Part]], limit: int) -> Iterator[lis
         numbered = short and section and re.search(r"\d|\b[IVXLC]+\b|^\(?\w[.)]|[第条條]", section[-1])
         return section[:-1] if short and not numbered else ()
 
-    for parent, group in groupby(sections, key=parent_if_short):
-        runs = list(group)
-        if parent and len(runs) >= 3:
-            yield [part for run in runs for part in run]
-        else:
-            yield from runs
+    for page in pages:
+        for parent, group in groupby(_sections(page), key=parent_if_short):
+            runs = list(group)
+            yield from [list(chain(*runs))] if parent and len(runs) >= 3 else runs

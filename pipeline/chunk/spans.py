@@ -71,18 +71,11 @@ class Span(NamedTuple):
 
 # Each pattern ends where a piece may start.
 _LINE = r"\n(?=[^\n])"
-_INLINE = (
-    (Gap.CLAUSE, r"[,;:|]\s+|[，、；：]"),
-    (Gap.WORD, r"\s+"),
-)
+_INLINE = ((Gap.CLAUSE, r"[,;:|]\s+|[，、；：]"), (Gap.WORD, r"\s+"))
 _SENTENCE = (Gap.SENTENCE, r"[.!?…।؟][\"'”’)\]]{0,3}\s+(?![a-z\s])|[。！？][”」』）]?")
+_BLANK_LINES = ((Gap.DEFINITION, r"\n\n(?=[^\s})\]])"), (Gap.STANZA, r"\n\n(?=[^\n])"))
 _SPLIT_PATTERNS = {
-    "code": (
-        (Gap.DEFINITION, r"\n\n(?=[^\s})\]])"),
-        (Gap.STANZA, r"\n\n(?=[^\n])"),
-        (Gap.ITEM, _LINE),
-        *_INLINE,
-    ),
+    "code": (*_BLANK_LINES, (Gap.ITEM, _LINE), *_INLINE),
     "table": ((Gap.ITEM, _LINE), _SENTENCE, *_INLINE),
     "list": ((Gap.STANZA, r"\n(?=\S)"), (Gap.ITEM, _LINE), _SENTENCE, *_INLINE),
 }
@@ -103,14 +96,12 @@ def refine(whole: Span, room: float) -> list[Span]:
     first, last = max(whole.start, len(part.head)), min(whole.end, len(part.text) - len(part.tail))
     for gap, candidates in _split_points(part, first, last):
         if points := [point for point in candidates if first < point < last]:
-            return [
-                piece
+            pieces = (
+                span(part, start, end, whole.seam[0] if start == whole.start else gap)
                 for start, end in pairwise([whole.start, *points, whole.end])
                 if not part.text[start:end].isspace()
-                for piece in refine(
-                    span(part, start, end, whole.seam[0] if start == whole.start else gap), room
-                )
-            ]
+            )
+            return [refined for piece in pieces for refined in refine(piece, room)]
     return [whole]
 
 

@@ -63,6 +63,8 @@ def _cells(line: str) -> list[str]:
 def measure(parts: Iterable[Part], limit: int, parent_limit: int, count: Count) -> None:
     """Counts the tables and code among `parts` exactly, since none may be split on an estimate alone."""
     new = [part for part in dict.fromkeys(parts) if part.kind in ("table", "code") and not part.measured]
+    for part in new:
+        part.measured = True
     near = [part for part in new if len(part.text) <= parent_limit * _LONGEST_TOKEN]
     sizes = count_all((embedded_text(part.context, part.text) for part in near), count)
     for part, size in zip(near, sizes, strict=True):
@@ -75,8 +77,6 @@ def measure(parts: Iterable[Part], limit: int, parent_limit: int, count: Count) 
         if size <= min(limit * 5 // 6, limit - 8):
             part.head, part.tail = head, tail
             part.frame_size = max(size - part.context_size, 0)
-    for part in new:
-        part.measured = True
 
 
 def _frame(part: Part) -> tuple[str, str]:

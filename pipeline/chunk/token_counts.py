@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import islice
 
 Count = Callable[[Sequence[str]], list[int]]  # Gives the model's token count for each text.
 
@@ -23,8 +22,5 @@ def estimate(text: str) -> int:
 
 def count_all(texts: Iterable[str], count: Count) -> list[int]:
     """Returns exact counts, made in batches so that the tokenizer's memory stays flat."""
-    rest = iter(texts)
-    counts: list[int] = []
-    while batch := list(islice(rest, _BATCH)):
-        counts += count(batch)
-    return counts
+    listed = list(texts)
+    return [size for at in range(0, len(listed), _BATCH) for size in count(listed[at : at + _BATCH])]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 
+from ragline.pipeline.clean import with_text
 from ragline.schemas.document import Block
 
 # A PDF or OCR may join a Vietnamese heading to the line before it, so these start a line of their own.
@@ -18,18 +19,9 @@ _BREAK = re.compile(r"\n| (?=(?:Điều|ĐIỀU|Mục|MỤC|Tiểu mục) \d+[a-
 _STARRED = re.compile(r"\*\*([^*]+)\*\*")  # Markdown's bold.
 
 # From the outermost to the innermost. A word's index here is its rank.
-_LABEL_WORDS = (
-    ("phụ lục", "appendix", "annex", "schedule", "volume"),
-    ("book",),
-    ("phần", "part"),
-    ("title",),
-    ("chương", "chapter"),
-    ("mục", "subchapter"),
-    ("tiểu mục",),
-    ("điều", "article", "item"),
-    ("section", "sec.", "§"),
-)
-_RANKS = {word: rank for rank, words in enumerate(_LABEL_WORDS) for word in words}
+_LABEL_WORDS = ["phụ lục|appendix|annex|schedule|volume", "book", "phần|part", "title", "chương|chapter"]
+_LABEL_WORDS += ["mục|subchapter", "tiểu mục", "điều|article|item", "section|sec.|§"]
+_RANKS = {word: rank for rank, words in enumerate(_LABEL_WORDS) for word in words.split("|")}
 _VIETNAMESE_LABELS = {word for word in _RANKS if not word.isascii()} - {"§"}
 _SPELLED_NUMBER = (
     r"(?:twenty|thirty|forty|fifty)(?:-\w+)?|(?:thir|four|fif|six|seven|eigh|nine)teen|eleven|twelve"
@@ -80,6 +72,10 @@ class Line(NamedTuple):
     bold: bool = False
 
     @property
+    def real(self) -> bool:  # The parser marked its block as a heading.
+        return self.block.kind == "heading"
+
+    @property
     def whole(self) -> bool:  # The line is all of its block.
         return self.start == 0 and self.end == len(self.block.text)
 
@@ -114,8 +110,8 @@ def find_headings(blocks: Sequence[Block]) -> Sequence[Block]:
         found += _numbered_headings(lines, structured=real >= 2)
         bold = list(_bold_headings(lines))
         found += bold if real < 3 or real < len(bold) else []
-    if not law and all(_is_real(lines, heading) for heading in found):
-        return blocks
+        if all(lines[heading.first].real for heading in found):
+            return blocks
     taken: set[int] = set()
     headings = []
     for heading in [*found, *_real_headings(lines, {heading.first for heading in found})]:
@@ -124,9 +120,12 @@ def find_headings(blocks: Sequence[Block]) -> Sequence[Block]:
             headings.append(heading)
     headings.sort(key=lambda heading: heading.first)
     # A law's parsed levels are ignored if they were guessed from a page's layout, or some are missing.
-    if law and (lines[0].block.page or not all(_is_real(lines, heading) for heading in labels)):
+    if law and (lines[0].block.page or not all(lines[heading.first].real for heading in labels)):
         if title:
-            lines[: labels[0].first] = map(_as_paragraph, lines[: labels[0].first])
+            for at, line in enumerate(lines[: labels[0].first]):
+                if line.real:
+                    block = line.block.model_copy(update={"kind": "paragraph", "level": 0})
+                    lines[at] = line._replace(block=block)
             headings = [heading for heading in headings if heading.first >= labels[0].first]
         for heading in headings:
             if not heading.label and labels[0].first < heading.first < labels[-1].first:
@@ -160,23 +159,15 @@ def bold_title(blocks: Sequence[Block]) -> str:
     return first.text if first and first.first == 0 and not _LABEL.match(first.text) else ""
 
 
-def _real_headings(lines: Sequence[Line], taken: set[int]) -> list[Heading]:
-    """Returns the parser's own headings. One that runs on into a line in `taken` ends before that line."""
-    found = []
+def _real_headings(lines: Sequence[Line], taken: set[int]) -> Iterator[Heading]:
+    """Yields the parser's own headings. One that runs on into a line in `taken` ends before that line."""
     for at, line in enumerate(lines):
-        if line.block.kind == "heading" and line.start == 0:
+        if line.real and line.start == 0:
             stop = at + 1
             while stop < len(lines) and lines[stop].block_index == line.block_index and stop not in taken:
                 stop += 1
             text = line.block.text[: lines[stop - 1].end]
-            found.append(Heading(at, stop, text, _outline_rank(text) or -1, level=line.block.level))
-    return found
-
-
-def _as_paragraph(line: Line) -> Line:
-    if line.block.kind != "heading":
-        return line
-    return line._replace(block=line.block.model_copy(update={"kind": "paragraph", "level": 0}))
+            yield Heading(at, stop, text, _outline_rank(text) or -1, level=line.block.level)
 
 
 def _set_levels(headings: Sequence[Heading]) -> None:
@@ -188,11 +179,6 @@ def _set_levels(headings: Sequence[Heading]) -> None:
             above = next((other for other in reversed(path) if other.rank < heading.rank), None)
             heading.level = peer.level if peer else above.level + 1 if above else 1
         path = [*(other for other in path if other.level < heading.level), heading]
-
-
-def _is_real(lines: Sequence[Line], heading: Heading) -> bool:
-    """Whether the parser marked it as a heading too."""
-    return lines[heading.first].block.kind == "heading"
 
 
 def _split_lines(blocks: Sequence[Block]) -> Iterator[Line]:
@@ -229,22 +215,17 @@ def _rebuild_blocks(lines: Sequence[Line], headings: Sequence[Heading]) -> Itera
 def _join_lines(lines: Sequence[Line]) -> Iterator[Block]:
     for _, group in groupby(lines, key=lambda line: line.block_index):
         run = list(group)
-        block = run[0].block
-        text = block.text[run[0].start : run[-1].end]
-        yield block if text == block.text else block.model_copy(update={"text": text})
+        yield with_text(run[0].block, run[0].block.text[run[0].start : run[-1].end])
 
 
 def _labelled_headings(lines: Sequence[Line]) -> list[Heading]:
     """Returns the headings that name their own rank: Chương II, Điều 5, Chapter Three, Section 2.1."""
     found = _without_contents(list(_scan_labels(lines)))
     # A label that comes again later as a real heading is in a table of contents, or on a cover.
-    real = [heading for heading in found if heading.label != "điều" and _is_real(lines, heading)]
+    real = [heading for heading in found if heading.label != "điều" and lines[heading.first].real]
     real_at = {_opening_words(heading): heading.first for heading in real}
-    found = [
-        heading
-        for heading in found
-        if _is_real(lines, heading) or real_at.get(_opening_words(heading), 0) <= heading.first
-    ]
+    early = {heading.first for heading in found if real_at.get(_opening_words(heading), 0) > heading.first}
+    found = [heading for heading in found if lines[heading.first].real or heading.first not in early]
     if len(found) == 1 and found[0].label not in _VIETNAMESE_LABELS and not lines[found[0].first].bold:
         return []
     # A section contains articles in European law, but is part of an article in American law.
@@ -253,10 +234,6 @@ def _labelled_headings(lines: Sequence[Line]) -> list[Heading]:
         for heading in found:
             heading.rank -= 2 * (heading.label == "section")
     return found
-
-
-def _is_contents_entry(text: str) -> bool:
-    return bool(_CONTENTS_ENTRY.search(text[-40:]))
 
 
 def _scan_labels(lines: Sequence[Line]) -> Iterator[Heading]:
@@ -274,7 +251,7 @@ def _scan_labels(lines: Sequence[Line]) -> Iterator[Heading]:
             before = latest.get(word, "0")
             follows = number.isdecimal() and before.isdecimal() and int(number) == int(before) + 1
             adjoins = previous is not None and previous.stop == at and not previous.body
-            real = line.block.kind == "heading" and line.start == 0
+            real = line.real and line.start == 0
             # The label of the section that is already open is a running header.
             repeats = previous is not None and (previous.label, previous.number) == (word, number)
             placed = follows or (not quoted and not repeats and (adjoins or _starts_afresh(lines, at)))
@@ -301,24 +278,24 @@ def _starts_afresh(lines: Sequence[Line], at: int) -> bool:
 
 def _reads_as_heading(line: Line, match: re.Match[str]) -> bool:
     name = line.text[match.end() :]
-    if _is_contents_entry(name) or (name and not re.match(r"[^\W_]|[(\[“\"'‘]", name)) or name[:1].islower():
-        return False
-    if match["mark"] or not name:
+    if not name:
         return True
-    return not _CITED.match(name) and not name[0].isdigit() and (line.bold or not name.endswith(_STOPS))
+    if _CONTENTS_ENTRY.search(name[-40:]) or not re.match(r"[^\W_]|[(\[“\"'‘]", name) or name[0].islower():
+        return False
+    cited = _CITED.match(name) or name[0].isdigit() or (name.endswith(_STOPS) and not line.bold)
+    return bool(match["mark"]) or not cited
 
 
 def _heading_at(lines: Sequence[Line], at: int, match: re.Match[str]) -> Heading:
     line, word = lines[at], match["word"].lower()
     label, name, stop = line.text[: match.end()], line.text[match.end() :], at + 1
-    real = line.block.kind == "heading"
     # A real heading is complete, unless a page's layout split it or a Vietnamese label lacks its name.
-    if not real or line.block.page or (not name and word in _VIETNAMESE_LABELS):
+    if not line.real or line.block.page or (not name and word in _VIETNAMESE_LABELS):
         while stop < min(at + 6, len(lines)) and _continues_name(name, lines, stop):
             label = label if name else f"{label} "
             name = f"{name} {lines[stop].text}".lstrip()
             stop += 1
-    end = len(name) if real else _name_end(name, line.bold)
+    end = len(name) if line.real else _name_end(name, line.bold)
     text = " ".join(f"{label}{name[:end]}".split())
     rank = _RANKS[word] + match["number"].count(".") / 10
     return Heading(at, stop, text, rank, name[end:].strip(), word, match["number"])
@@ -331,14 +308,13 @@ def _continues_name(name: str, lines: Sequence[Line], at: int) -> bool:
         return False
     if _UNFINISHED.search(name) and name.isupper() == text.isupper():
         return True
-    if _LABEL.match(text) or re.match(r"[-*•“\"]|\(?\w{1,3}[.)]", text):
-        return False
-    if line.block.page != lines[at - 1].block.page:
+    new_page = line.block.page != lines[at - 1].block.page
+    if new_page or _LABEL.match(text) or re.match(r"[-*•“\"]|\(?\w{1,3}[.)]", text):
         return False
     if name:
-        strong = line.start > 0 and (line.block.bold or line.block.kind == "heading")
+        strong = line.start > 0 and (line.block.bold or line.real)
         return strong or text[0].islower() or (len(name) > 25 and name.isupper() and text.isupper())
-    if text.isupper() or line.bold or line.block.kind == "heading":
+    if text.isupper() or line.bold or line.real:
         return not text.endswith((".", ":"))
     after = lines[at + 1].text if at + 1 < len(lines) else ""
     short = len(text) <= (120 if line.end == len(line.block.text) else 60)
@@ -370,13 +346,10 @@ def _without_contents(found: list[Heading]) -> list[Heading]:
             run.append(heading)
         else:
             runs.append([heading])
-    return [
-        heading
-        for run in runs
-        if len({entry.label for entry in run}) + 1 >= len(run)
-        or any(last[entry.label, entry.number] == entry.first for entry in run)
-        for heading in run
-    ]
+    long = (run for run in runs if len(run) > len({heading.label for heading in run}) + 1)
+    contents = (run for run in long if all(last[entry.label, entry.number] != entry.first for entry in run))
+    dropped = {entry.first for run in contents for entry in run}
+    return [heading for heading in found if heading.first not in dropped]
 
 
 def _opening_words(heading: Heading) -> tuple[str, ...]:
@@ -400,7 +373,7 @@ def _numbered_headings(lines: Sequence[Line], structured: bool) -> Iterator[Head
         line, after = lines[at], lines[at + 1].text if at + 1 < len(lines) else None
         name = _OUTLINE_NUMBER.sub("", line.text, count=1)
         listed = numbers.get(at + 1) == _step(number, 1) or numbers.get(at - 1) == _step(number, -1)
-        if after is None or listed or line.inline or not _is_title(name) or line.block.kind == "heading":
+        if after is None or listed or line.inline or not _is_title(name) or line.real:
             continue
         wrapped = not line.whole and after[:1].islower() and not re.match(r"\w\)", after)
         plain = not line.bold and (wrapped or name.endswith(":") or (structured and len(number) == 2))
@@ -416,18 +389,19 @@ def _numbered_headings(lines: Sequence[Line], structured: bool) -> Iterator[Head
 def _bold_headings(lines: Sequence[Line]) -> Iterator[Heading]:
     """Yields short bold paragraphs that are not sentences, and have plain text soon after them."""
     for at, line in enumerate(lines):
-        if not (line.bold and line.whole and line.block.kind == "paragraph" and _is_title(line.text)):
-            continue
-        plain = any(not after.bold and after.block.kind != "heading" for after in lines[at + 1 : at + 3])
-        short = len(line.text.split()) <= 14
-        if plain and short and not _CAPTION.match(line.text) and not _outline_number(line.text):
-            yield Heading(at, at + 1, line.text, _CAPITALS_RANK if line.text.isupper() else _BOLD_RANK)
+        if line.bold and line.whole and line.block.kind == "paragraph" and _is_title(line.text):
+            plain = any(not after.bold and not after.real for after in lines[at + 1 : at + 3])
+            short = len(line.text.split()) <= 14
+            if plain and short and not _CAPTION.match(line.text) and not _outline_number(line.text):
+                yield Heading(at, at + 1, line.text, _CAPITALS_RANK if line.text.isupper() else _BOLD_RANK)
 
 
 def _is_title(text: str) -> bool:
     sentence = text[0].islower() or re.search(r"[.,;!。！][\"”)]?$|[a-z]{3}\. |: .*\d", text)
     has_word = bool(re.search(r"[^\W\d]{2}", text))
-    return len(text) <= _LONGEST_TITLE and not sentence and has_word and not _is_contents_entry(text)
+    return (
+        len(text) <= _LONGEST_TITLE and not sentence and has_word and not _CONTENTS_ENTRY.search(text[-40:])
+    )
 
 
 def _outline_number(text: str) -> tuple[int, ...]:

@@ -19,8 +19,7 @@ def shingles(text: str) -> Hashes:
     """Returns the text's shingles. A text of fewer than three words has one."""
     words = text.casefold().encode().translate(_NO_PUNCTUATION).split()
     hashes = np.fromiter(map(zlib.crc32, words + [b""] * (3 - len(words))), np.uint32)
-    mixed = hashes[:-2] * _WEIGHTS[0] + hashes[1:-1] * _WEIGHTS[1] + hashes[2:] * _WEIGHTS[2]
-    return unique(mixed)
+    return unique(hashes[:-2] * _WEIGHTS[0] + hashes[1:-1] * _WEIGHTS[1] + hashes[2:] * _WEIGHTS[2])
 
 
 def unique(hashes: Hashes) -> Hashes:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from ragline.schemas.document import Block
 
@@ -28,23 +29,23 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def code_block(code: str, language: str = "", page: int | None = None) -> Block:
+def code_block(code: str, language: str = "") -> Block:
     """Returns a code block whose fence is longer than any run of backticks in the code."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", code))])
     code = code.strip("\n").rstrip()
-    return Block(kind="code", text=f"{fence}{language}\n{code}\n{fence}" if code else "", page=page)
+    return Block(kind="code", text=f"{fence}{language}\n{code}\n{fence}" if code else "")
 
 
-def table_block(rows: Iterable[Sequence[str]], page: int | None = None) -> Block:
+def table_block(rows: Iterable[Sequence[str]]) -> Block:
     """Returns a pipe table without its empty rows and columns, or a paragraph if one row is left."""
     grid = [[one_line(cell).replace("|", r"\|") for cell in row] for row in rows]
     grid = [row for row in grid if any(row)]
     columns = sorted({index for row in grid for index, cell in enumerate(row) if cell})
     grid = [[row[index] if index < len(row) else "" for index in columns] for row in grid]
     if len(grid) < 2:
-        return Block(kind="paragraph", text=" | ".join(grid[0]) if grid else "", page=page)
+        return Block(kind="paragraph", text=" | ".join(grid[0]) if grid else "")
     grid.insert(1, ["---"] * len(columns))
-    return Block(kind="table", text="\n".join(f"| {' | '.join(row)} |" for row in grid), page=page)
+    return Block(kind="table", text="\n".join(f"| {' | '.join(row)} |" for row in grid))
 
 
 def unmerged(rows: Sequence[Iterable[tuple[str, int, int]]]) -> list[list[str]]:
@@ -66,8 +67,9 @@ def list_item(marker: str, content: Iterable[Block]) -> str:
     return f"{marker} {text}".replace("\n", "\n" + " " * (len(marker) + 1)) if text else ""
 
 
-def list_block(items: Iterable[str], page: int | None = None) -> Block:
-    return Block(kind="list", text="\n".join(filter(None, items)), page=page)
+def list_block(items: Iterable[tuple[str, Iterable[Block]]]) -> Block:
+    """Returns a list, given each item's marker and content."""
+    return Block(kind="list", text="\n".join(filter(None, starmap(list_item, items))))
 
 
 def cell_text(content: Iterable[Block]) -> str:

@@ -36,11 +36,9 @@ def _split_at_empty_columns(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     used = sorted({index for row in rows for index, cell in enumerate(row) if cell})
     start = 0
     for edge in (right for left, right in pairwise(used) if right - left > 1):
-        firsts = [
-            next((n for n, row in enumerate(rows) if _count_filled(row[side]) > 1), None)
-            for side in (slice(start, edge), slice(edge, None))
-        ]
-        if None not in firsts and firsts[0] != firsts[1]:
+        first_left = next((n for n, row in enumerate(rows) if _count_filled(row[start:edge]) > 1), None)
+        first_right = next((n for n, row in enumerate(rows) if _count_filled(row[edge:]) > 1), None)
+        if None not in (first_left, first_right) and first_left != first_right:
             yield [row[start:edge] for row in rows]
             start = edge
     yield [row[start:] for row in rows] if start else rows
@@ -87,8 +85,7 @@ def _header_index(rows: Sequence[Row]) -> int:
     width = max((_count_filled(row) for _, row in top), default=0)
     for at, ((index, row), (below, following)) in enumerate(pairwise(top)):
         wider = _count_filled(following) > _count_filled(row) and _is_labels(following)
-        if 2 * _count_filled(row) > width and not (
-            wider and (below > index + 1 or _heads_numbers(following, [cells for _, cells in top[at + 2 :]]))
-        ):
+        passed = wider and (below > index + 1 or _heads_numbers(following, [own for _, own in top[at + 2 :]]))
+        if 2 * _count_filled(row) > width and not passed:
             return index
     return 0

@@ -4,12 +4,13 @@ import email
 import email.policy
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from email.message import EmailMessage
 from pathlib import PurePosixPath
+from typing import NamedTuple, cast
 
 from ragline.pipeline.clean import clean_blocks
-from ragline.pipeline.parse.blocks import Parsed, list_block, one_line
+from ragline.pipeline.parse.blocks import Parsed, one_line
 from ragline.pipeline.parse.decode import decode
 from ragline.pipeline.parse.formats import is_key
 from ragline.pipeline.parse.html.parser import parse_html
@@ -23,8 +24,7 @@ from ragline.schemas.settings import ParsingSettings
 Reader = Callable[[bytes, str], Parsed]  # Parses an attachment, given its bytes and extension.
 
 
-@dataclass(frozen=True)
-class _Attachment:
+class _Attachment(NamedTuple):
     name: str
     data: bytes | None  # None for a link or an embedded Outlook item.
     inline: bool = False  # A picture in the body, most often a logo.
@@ -67,17 +67,13 @@ def _parts(part: EmailMessage, settings: ParsingSettings) -> Iterator[_Part]:
     if media_type == "message/rfc822":
         yield _Attachment(f"{(name or 'message').removesuffix('.eml')}.eml", part.get_content().as_bytes())
     elif part.is_multipart():
-        children = [
-            list(_parts(child, settings)) for child in part.iter_parts() if isinstance(child, EmailMessage)
-        ]
+        children = [list(_parts(cast(EmailMessage, child), settings)) for child in part.iter_parts()]
         # Only the version with the most words is kept, since another may say just "view this in a browser".
-        if media_type == "multipart/alternative":
-            fullest = max(reversed(children), key=_count_words, default=[])
-            children = [
-                [piece for piece in child if child is fullest or isinstance(piece, _Attachment)]
-                for child in children
-            ]
-        yield from (piece for child in children for piece in child)
+        versions = children if media_type == "multipart/alternative" else []
+        fullest = max(reversed(versions), key=_count_words, default=None)
+        for child in children:
+            kept = not versions or child is fullest
+            yield from (piece for piece in child if kept or isinstance(piece, _Attachment))
     elif isinstance(data := part.get_payload(decode=True), bytes):
         is_text = media_type in ("text/plain", "text/html") or media_type.startswith("multipart/")
         if name or part.is_attachment() or not is_text:
@@ -89,23 +85,19 @@ def _parts(part: EmailMessage, settings: ParsingSettings) -> Iterator[_Part]:
 
 
 def _decoded(data: bytes, charset: str) -> str:
-    try:
+    with suppress(LookupError, UnicodeError):
         return data.decode(charset)
-    except (LookupError, UnicodeError):
-        return decode(data)
+    return decode(data)
 
 
 def _html_blocks(text: str, settings: ParsingSettings) -> list[Block]:
-    try:
+    with suppress(Skipped):
         return list(parse_html(text, settings).blocks)
-    except Skipped:
-        return []
+    return []
 
 
 def _plain_blocks(text: str) -> list[Block]:
-    if is_key(text):
-        return []
-    paragraphs = re.split(r"\n\s*\n", text.replace("\r\n", "\n"))
+    paragraphs = [] if is_key(text) else re.split(r"\n\s*\n", text.replace("\r\n", "\n"))
     return [Block(kind="paragraph", text=paragraph) for paragraph in paragraphs]
 
 
@@ -119,15 +111,19 @@ def _assemble(
 ) -> Parsed:
     subject = one_line(headers.pop("Subject"))
     headers["Date"] = str(sent or "")
-    people = list_block(f"- {name}: {one_line(value)}" for name, value in headers.items() if value)
+    people = "\n".join(f"- {name}: {one_line(value)}" for name, value in headers.items() if value)
     body = (part for part in parts if isinstance(part, Block))
-    blocks = [Block(kind="heading", text=subject, level=1), people, *body]
+    blocks = [Block(kind="heading", text=subject, level=1), Block(kind="list", text=people), *body]
     warnings: list[str] = []
     ocr: list[str] = []
     for attachment in (part for part in parts if isinstance(part, _Attachment)):
-        name = one_line(attachment.name)
+        name, suffix = one_line(attachment.name), PurePosixPath(attachment.name).suffix.lower()
         try:
-            parsed = _read_attachment(attachment, read)
+            if attachment.data is None:
+                raise Skipped("it is a link or an embedded Outlook item")
+            if "acl" in read_front_matter(attachment.data, suffix):
+                raise Skipped("it has an acl of its own")
+            parsed = read(attachment.data, suffix)
         except (Skipped, DocumentError) as error:
             # With `ocr` set, the message is parsed again when the installed languages change.
             if isinstance(error, tesseract.OcrError):
@@ -145,12 +141,3 @@ def _assemble(
                 blocks.append(block.model_copy(update={"page": None, "level": level}))
     properties = {"author": headers["From"], "created": sent}
     return Parsed(blocks, {"title": subject}, properties, warnings, min(ocr, default=None))
-
-
-def _read_attachment(attachment: _Attachment, read: Reader) -> Parsed:
-    if attachment.data is None:
-        raise Skipped("it is a link or an embedded Outlook item")
-    suffix = PurePosixPath(attachment.name).suffix.lower()
-    if "acl" in read_front_matter(attachment.data, suffix):
-        raise Skipped("it has an acl of its own")
-    return read(attachment.data, suffix)

@@ -3,17 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from ragline.pipeline.parse.blocks import list_block, one_line
+from ragline.pipeline.parse.blocks import one_line
 from ragline.schemas.document import Block
 
+_LABEL_WORD = r"(?i:phần|chương|mục|điều|part|chapter|article|section)"
 # Matches a line that opens a chapter or an article. The group tells it from a wrapped "Điều 5 của Luật này".
-_LABEL = re.compile(
-    r"(?i:phần|chương|mục|điều|part|chapter|article|section)\s+(?:\d+(?:\.\d+)*[a-zđ]?|[IVXLC]+)\b[\s.:–—-]*(.?)"
-)
+_LABEL = re.compile(rf"{_LABEL_WORD}\s+(?:\d+(?:\.\d+)*[a-zđ]?|[IVXLC]+)\b[\s.:–—-]*(.?)")
 _HYPHEN = re.compile(r"\w[-\xad‐]$")
 _BULLET = re.compile(r"^(?:[•·●○◦▪■□‣⁃∙\ue000-\uf8ff]\s*|[-–*o]\s+)")
 _MARKER = re.compile(r"\(?\w{1,4}[.)](?!\d)")
@@ -59,13 +58,17 @@ class Piece:
 @dataclass
 class Page:
     number: int
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[Piece]
     width: float = 595.0  # In points.
     height: float = 842.0
 
     @property
+    def lines(self) -> list[Line]:
+        return [line for piece in self.pieces for line in piece.lines]
+
+    @property
     def text(self) -> str:
-        return "\n".join(line.text for piece in self.pieces for line in piece.lines)
+        return "\n".join(line.text for line in self.lines)
 
 
 def is_label(text: str) -> bool:
@@ -78,7 +81,7 @@ def page_blocks(page: Page) -> Iterator[Block]:
     pieces = [part for piece in _rejoin_sentences(page.pieces) for part in _split_at_titles(piece)]
     for kind, run in groupby(pieces, lambda piece: piece.kind):
         if kind == "list":
-            yield list_block(map(_list_item, run), page.number)
+            yield Block(kind="list", text="\n".join(map(_list_item, run)), page=page.number)
             continue
         for piece in run:
             text = piece.lines[0].text if kind in ("table", "code", "entry") else piece.text
@@ -97,20 +100,17 @@ def _rejoin_sentences(pieces: Sequence[Piece]) -> list[Piece]:
     joined: list[Piece] = []
     for piece in (piece for piece in pieces if piece.lines):
         first = piece.lines[0].text
-        if joined and joined[-1].kind in ("paragraph", "list") and piece.kind == "paragraph":
-            last = joined[-1].lines[-1].text
-            if first[:1].islower() and not (last.endswith(_END) or _MARKER.match(first)):
-                joined[-1].lines.extend(piece.lines)
-                continue
-        joined.append(Piece(piece.kind, list(piece.lines), piece.level))
+        continues = piece.kind == "paragraph" and first[:1].islower() and not _MARKER.match(first)
+        after_prose = joined and joined[-1].kind in ("paragraph", "list")
+        if continues and after_prose and not joined[-1].lines[-1].text.endswith(_END):
+            joined[-1].lines.extend(piece.lines)
+        else:
+            joined.append(Piece(piece.kind, list(piece.lines), piece.level))
     return joined
 
 
 def _split_at_titles(piece: Piece) -> Iterator[Piece]:
     """Splits a piece so that a bold title, or the opening of a chapter or article, is its own block."""
-    if piece.kind in ("table", "code"):
-        yield piece
-        return
     lines, start = piece.lines, 0
     for index in range(1, len(lines) + 1):
         if index == len(lines) or _starts_block(lines[start], lines[index - 1], lines[index], piece.kind):
@@ -135,7 +135,7 @@ def _starts_block(first: Line, above: Line, line: Line, kind: str) -> bool:
 def remove_running_lines(pages: Sequence[Page]) -> None:
     """Removes headers, footers and page numbers in place: lines in a margin that repeat on nearby pages."""
     sizes: Counter[float] = Counter()
-    for line in (line for page in pages for piece in page.pieces for line in piece.lines):
+    for line in (line for page in pages for line in page.lines):
         sizes[round(line.size)] += len(line.text)
     font = max((size for size in sizes if size), key=sizes.__getitem__, default=0)  # The body text's size.
     margins = {page.number: _margin(page, font, "top") + _margin(page, font, "bottom") for page in pages}
@@ -153,21 +153,19 @@ def remove_running_lines(pages: Sequence[Page]) -> None:
             digits = re.findall(r"\d+", line.text)
             if alone[1] or digits[:1] == [str(number)] or (not digits and line.text.islower()):
                 return True
-        return (bool(alone) or not slides) and any(
-            sum(
-                any(abs(top - line.top) < 0.012 for top in seen.get((key, other), ()))
-                for other in range(number - _NEARBY_PAGES, number + _NEARBY_PAGES + 1)
-            )
-            >= (2 if alone or len(pages) == 2 else 3)
-            for key in _repeat_keys(line, number)
-        )
+        least = 2 if alone or len(pages) == 2 else 3
+        for key in _repeat_keys(line, number) if alone or not slides else ():
+            nearby = (seen.get((key, number + step), ()) for step in range(-_NEARBY_PAGES, _NEARBY_PAGES + 1))
+            if sum(any(abs(top - line.top) < 0.012 for top in tops) for tops in nearby) >= least:
+                return True
+        return False
 
     running = {n: {line for line in margin if is_running(line, n)} for n, margin in margins.items()}
-    lines = ((page.number, line) for page in pages for piece in page.pieces for line in piece.lines)
+    lines = ((page.number, line) for page in pages for line in page.lines)
     known = {_comparable(line.text) for n, line in lines if len(line.text) < 150 and line not in running[n]}
     for page in pages:
         gone = running[page.number]
-        if all(line in gone for piece in page.pieces for line in piece.lines):
+        if gone.issuperset(page.lines):
             continue
         for piece in page.pieces:
             if piece.kind == "heading" and gone.issuperset(piece.lines):
@@ -202,11 +200,8 @@ def _repeat_keys(line: Line, page: int) -> Iterator[str]:
 def _margin(page: Page, font: float, edge: Literal["top", "bottom"]) -> list[Line]:
     """Returns the lines that white space sets apart at the top or bottom, but no titles, tables or code."""
     placed = sorted(
-        (line.top, line.bottom, piece.kind, line)
-        if edge == "top"
-        else (1 - line.bottom, 1 - line.top, piece.kind, line)
-        for piece in page.pieces
-        for line in piece.lines
+        (line.top, line.bottom, kind, line) if edge == "top" else (1 - line.bottom, 1 - line.top, kind, line)
+        for kind, line in ((piece.kind, line) for piece in page.pieces for line in piece.lines)
     )
     count = 0
     for index, (near, far, kind, line) in enumerate(placed[:6]):

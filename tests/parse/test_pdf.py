@@ -9,7 +9,7 @@ from liteparse import LiteParse, ParseError
 
 from ragline.pipeline.parse.pages import Line, Page, Piece, page_blocks
 from ragline.pipeline.parse.pdf import parser as pdf_module
-from ragline.pipeline.parse.pdf.repair import has_unmapped_glyphs, is_broken_vietnamese
+from ragline.pipeline.parse.pdf.parser import has_unmapped_glyphs, is_broken_vietnamese
 from ragline.schemas.errors import DocumentError
 from tests.parse.kit import parse
 from tests.parse.pdf_kit import blank, pdf, write

@@ -23,19 +23,17 @@ def parse_image(data: bytes, settings: ParsingSettings) -> Parsed:
         raise DocumentError("parse", f"the image is too large to unpack ({error})") from error
     count = getattr(image, "n_frames", 1)
     check_pages(count, settings, "image", "frames")
-    paged = image.format == "TIFF"  # In other formats, frames are an animation or a camera's previews.
+    wanted = count if image.format == "TIFF" else 1  # Other formats' frames are an animation or previews.
     languages = tesseract.languages(settings)
     if settings.ocr_languages == ():
         raise Skipped("image, and OCR is turned off")
     if not languages:
         raise tesseract.OcrError("parse", f"an image needs OCR. {tesseract.remedy(settings)}")
-    frames = _frames(image, count if paged else 1, languages, settings)
-    readings = dict(recognise.read_pictures(frames, settings))
-    problems = []
-    if failed := [n for n in range(1, count + 1 if paged else 2) if n not in readings or readings[n].failed]:
-        problems.append(f"could not read {recognise.name_pages(failed)}")
-    if doubted := [number for number, reading in readings.items() if reading.partial]:
-        problems.append(recognise.illegible_warning(doubted, languages))
+    readings = dict(recognise.read_pictures(_frames(image, wanted, languages, settings), settings))
+    failed = [number for number in range(1, wanted + 1) if number not in readings or readings[number].failed]
+    doubted = [number for number, reading in readings.items() if reading.partial]
+    problems = [f"could not read {recognise.name_pages(failed)}"] if failed else []
+    problems += recognise.illegible_warnings(doubted, languages)
     pages = [Page(number, reading.pieces) for number, reading in readings.items()]
     remove_running_lines(pages)
     blocks = [block for page in pages for block in page_blocks(page)]
@@ -45,7 +43,7 @@ def parse_image(data: bytes, settings: ParsingSettings) -> Parsed:
     problems += missing
     if not blocks:
         raise (tesseract.OcrError if doubted or missing else DocumentError)("parse", "; ".join(problems))
-    warnings = problems + ([] if paged or count == 1 else [f"only the first of {count} frames was read"])
+    warnings = problems + ([] if wanted == count else [f"only the first of {count} frames was read"])
     return Parsed(blocks, warnings=warnings, ocr=languages)
 
 

@@ -1,13 +1,16 @@
-"""Runs the tesseract program on pictures of pages, and words the warnings about what it could not read."""
+"""Prepares pictures of pages, runs tesseract on them, and words the warnings about what it cannot read."""
 
+import io
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby, islice
+from subprocess import DEVNULL, SubprocessError, check_output
 from typing import NamedTuple
+
+from PIL import Image, ImageFilter
 
 from ragline.pipeline.parse import clock
 from ragline.pipeline.parse.pages import Line, Piece
@@ -18,6 +21,8 @@ _VIETNAMESE = re.compile("[ăđơưĂĐƠƯ\\u1ea0-\\u1ef9]")
 _MAX_SECONDS = 120
 _MIN_CONFIDENCE = 60  # Out of 100. Writing systems that tesseract does not know score below this.
 _NOISE = 20  # Fewer doubtful letters than this are specks, rubber stamps or the edges of a photo.
+
+_MIN_LENGTH, _MAX_WIDTH = 100, 5  # Pixels. A dark line this long and this thin is not part of a letter.
 
 
 class Picture(NamedTuple):
@@ -59,18 +64,15 @@ def name_pages(pages: Iterable[int]) -> str:
     return f"pages {names}" if len(numbers) > 1 else f"page {names}"
 
 
-def illegible_warning(pages: Iterable[int], languages: str) -> str:
-    return (
-        f"OCR ({languages}) could not make out the writing on {name_pages(pages)}, which was left out. "
-        "If it is in another language, install that for tesseract and add it to parsing.ocr_languages"
-    )
+def illegible_warnings(pages: list[int], languages: str) -> list[str]:
+    problem = f"OCR ({languages}) could not make out the writing on {name_pages(pages)}, which was left out"
+    advice = "If it is in another language, install that for tesseract and add it to parsing.ocr_languages"
+    return [f"{problem}. {advice}"] if pages else []
 
 
 def _read(picture: Picture, seconds: float) -> Reading:
     """Reads a picture, and tries other page segmentation modes (`--psm`) where the first result is poor."""
-    from ragline.pipeline.parse.ocr.preprocess import prepare
-
-    image, ruled = prepare(picture.image)
+    image, ruled = _prepare(picture.image)
     picture, mode = picture._replace(image=image), "3"
     reading = _run_tesseract(picture, mode, seconds)
     # Mode 3 takes a table for columns of prose and drops its lone digits. Mode 6 reads row by row.
@@ -96,19 +98,14 @@ def _is_vietnamese(reading: Reading) -> bool:
 def _run_tesseract(picture: Picture, mode: str, seconds: float) -> Reading:
     # If this process is killed, tesseract ends with its one page, or at the latest at the CPU limit.
     limited = ["/bin/sh", "-c", f'ulimit -t {int(seconds) + 1}; exec "$@"', "sh"]
-    options = ["-l", picture.languages, "--psm", mode, "-c", "tessedit_create_tsv=1"]
+    command = [*limited, shutil.which("tesseract") or "tesseract", "stdin", "stdout"]
+    command += ["-l", picture.languages, "--psm", mode, "-c", "tessedit_create_tsv=1"]
+    env = {**os.environ, "OMP_THREAD_LIMIT": "1"}
     try:
-        done = subprocess.run(
-            [*limited, shutil.which("tesseract") or "tesseract", "stdin", "stdout", *options],
-            input=picture.image,
-            capture_output=True,
-            check=True,
-            timeout=seconds,
-            env={**os.environ, "OMP_THREAD_LIMIT": "1"},
-        )
-    except subprocess.SubprocessError:
+        tsv = check_output(command, input=picture.image, stderr=DEVNULL, timeout=seconds, env=env)
+    except SubprocessError:
         return Reading([], failed=True)
-    return _parse_tsv(done.stdout.decode(errors="replace"))
+    return _parse_tsv(tsv.decode(errors="replace"))
 
 
 def _parse_tsv(tsv: str) -> Reading:
@@ -132,3 +129,31 @@ def _parse_tsv(tsv: str) -> Reading:
     if doubtful > 2 * sure:  # Among so much noise, the lines that passed did so by chance.
         return Reading([], 0, sure + doubtful)
     return Reading(pieces, sure, doubtful)
+
+
+def _prepare(picture: bytes) -> tuple[bytes, bool]:
+    """Removes shading and rules, which make tesseract skip cells. Also says if it found a table's columns."""
+    import numpy as np
+
+    image = Image.open(io.BytesIO(picture)).convert("L")
+    # The background is the lightest shade nearby. A dark one is left dark, to keep the light text on it.
+    small = image.resize((image.width // 4 + 1, image.height // 4 + 1), Image.Resampling.BOX)
+    paper = small.filter(ImageFilter.MaxFilter(7)).filter(ImageFilter.MinFilter(7)).resize(image.size)
+    shade = np.asarray(paper)
+    pixels = np.asarray(image, np.uint16) * 255 // np.where(shade < 110, np.uint8(255), shade)
+    grey = pixels.clip(0, 255).astype(np.uint8)
+    dark = grey < 160
+    vertical = set()
+    for view, ink in ((grey, dark), (grey.T, dark.T)):
+        edges = np.diff(ink, prepend=False, append=False)
+        rows, columns = np.nonzero(edges)
+        rows, starts, ends = rows[::2], columns[::2], columns[1::2]
+        long = ends - starts >= _MIN_LENGTH
+        for row, start, end in zip(rows[long], starts[long], ends[long], strict=True):
+            beside = [max(row - _MAX_WIDTH, 0), min(row + _MAX_WIDTH, len(ink) - 1)]
+            if ink[beside, start:end].mean(axis=1).max() < 0.5:
+                view[max(row - 1, 0) : row + 2, start:end] = 255
+                if view is not grey:
+                    vertical.add(row // _MIN_LENGTH)
+    Image.fromarray(grey).save(saved := io.BytesIO(), "PPM")
+    return saved.getvalue(), len(vertical) > 2

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from lxml import etree
 
+from ragline.pipeline.parse.formats import Format
 from ragline.pipeline.parse.office.package import open_zip, read_part, with_parts
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -19,19 +20,15 @@ _RTF_TOKEN = re.compile(rb"\\([a-zA-Z]+)(-?\d+)? ?|\\'..|\\.|[{}]|[^\\{}]+", re.
 _RTF_CHARACTERS = set(b"u tab emdash endash bullet lquote rquote ldblquote rdblquote".split())
 
 
-def visible_docx(data: bytes) -> bytes:
-    names = filter(_WORD_PART.fullmatch, open_zip(data).namelist())
-    return _rewrite(data, list(names), rb"\bvanish\b|noBreakHyphen|superscript", _edit_runs)
-
-
-def visible_odt(data: bytes) -> bytes:
-    return _rewrite(data, ["content.xml"], rb':annotation|:display="none"', _drop_hidden)
-
-
-def visible_ods(data: bytes) -> bytes:
-    if open_zip(data).getinfo("content.xml").file_size > _MAX_SHEET_BYTES:
-        return data
-    return _rewrite(data, ["content.xml"], rb"value-type", _cells_to_text)
+def only_visible(data: bytes, kind: Format) -> bytes:
+    if kind == "DOCX":
+        names = filter(_WORD_PART.fullmatch, open_zip(data).namelist())
+        return _rewrite(data, list(names), rb"\bvanish\b|noBreakHyphen|superscript", _edit_runs)
+    if kind == "ODT":
+        return _rewrite(data, ["content.xml"], rb':annotation|:display="none"', _drop_hidden)
+    if kind == "ODS" and open_zip(data).getinfo("content.xml").file_size <= _MAX_SHEET_BYTES:
+        return _rewrite(data, ["content.xml"], rb"value-type", _cells_to_text)
+    return _visible_rtf(data) if kind == "RTF" else data
 
 
 def _rewrite(data: bytes, names: list[str], pattern: bytes, edit: Callable[[etree.Element], None]) -> bytes:
@@ -77,7 +74,7 @@ def _cells_to_text(root: etree.Element) -> None:
             cell.set(f"{_OFFICE}value-type", "string")
 
 
-def visible_rtf(data: bytes) -> bytes:
+def _visible_rtf(data: bytes) -> bytes:
     if not data.rstrip(b"\0 \r\n").endswith(b"}") and data.count(b"{") > data.count(b"}"):
         raise ValueError("it is cut short")  # anydoc would silently read only the first part.
     data = data.removeprefix(b"\xef\xbb\xbf")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
-from ragline.pipeline.parse.blocks import cell_text, list_block, list_item, one_line, table_block, unmerged
+from ragline.pipeline.parse.blocks import cell_text, list_block, one_line, table_block, unmerged
 from ragline.pipeline.parse.formats import Format
 from ragline.schemas.document import Block
 
@@ -26,7 +26,8 @@ def oxide_blocks(nodes: Iterable[Node]) -> Iterator[Block]:
                 bold = bool(words) and all(run.get("bold") for run in words)
                 yield Block(kind="paragraph", text=_text(node).strip(), bold=bold)
             case "list":
-                yield _list(node)
+                items = enumerate(map(_item, node["items"]), node.get("start_number") or 1)
+                yield list_block((f"{n}." if node.get("ordered") else "-", item) for n, item in items)
             case "table":
                 yield table_block(oxide_grid(node))
             case _ if isinstance(node.get("content"), list):
@@ -40,14 +41,9 @@ def _text(paragraph: Node) -> str:
     return "".join("\n" if run["type"] == "line_break" else run.get("text", "") for run in runs)
 
 
-def _list(node: Node) -> Block:
-    return list_block(
-        list_item(
-            f"{number}." if node.get("ordered") else "-",
-            [*oxide_blocks(item["content"]), *([_list(item["nested"])] if item.get("nested") else [])],
-        )
-        for number, item in enumerate(node["items"], node.get("start_number") or 1)
-    )
+def _item(item: Node) -> Iterator[Block]:
+    yield from oxide_blocks(item["content"])
+    yield from oxide_blocks([item["nested"] | {"type": "list"}] if item.get("nested") else [])
 
 
 def oxide_grid(table: Node) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 
 import office_oxide
 import python_calamine
@@ -10,10 +11,9 @@ from ragline.pipeline.enrich import sane_title
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.formats import Format
 from ragline.pipeline.parse.grid import grid_blocks
-from ragline.pipeline.parse.office.hidden_text import visible_ods
+from ragline.pipeline.parse.office.hidden_text import only_visible
 from ragline.pipeline.parse.office.oxide_blocks import Node, oxide_blocks, oxide_grid, read_oxide
-from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip
-from ragline.pipeline.parse.office.properties import properties_of
+from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip, properties_of
 from ragline.schemas.document import Block
 from ragline.schemas.errors import DocumentError
 
@@ -26,8 +26,8 @@ Sheet = tuple[str, list[Block] | None]  # Its name and its blocks, which are Non
 def parse_sheets(data: bytes, kind: Format) -> Parsed:
     blocks: list[Block] = []
     hidden = 0
-    data = visible_ods(data) if kind == "ODS" else data
-    for name, content in _formatted_sheets(data, kind) if _is_small_excel(data, kind) else _raw_sheets(data):
+    data = only_visible(data, kind)
+    for name, content in _sheets(data, kind):
         if content is None:
             hidden += 1
         elif any(block.text for block in content):
@@ -38,23 +38,21 @@ def parse_sheets(data: bytes, kind: Format) -> Parsed:
     return Parsed(blocks, {"title": sane_title(str(properties.get("title") or ""))}, properties, warnings)
 
 
-def _is_small_excel(data: bytes, kind: Format) -> bool:
-    if kind == "XLSX":
-        sheets = (part for part in open_zip(data).infolist() if "xl/worksheets/" in part.filename)
-        return sum(sheet.file_size for sheet in sheets) < _MAX_FORMATTED_BYTES
-    return kind == "XLS" and len(data) < _MAX_FORMATTED_BYTES / 2
-
-
-def _formatted_sheets(data: bytes, kind: Format) -> Iterator[Sheet]:
+def _sheets(data: bytes, kind: Format) -> Iterator[Sheet]:
     """Reads cells as Excel shows them (15%), or as stored (0.15) if office-oxide cannot read them all."""
-    try:
-        workbook = read_oxide(data, kind)
-    except office_oxide.OfficeOxideError:  # Older and binary workbooks, which calamine reads.
-        return _raw_sheets(data)
-    nodes = (node for sheet in workbook["sections"] for node in sheet["elements"])
-    if workbook["metadata"].get("text_truncated") or any(map(_is_truncation_notice, nodes)):
-        return _raw_sheets(data)
-    return map(_oxide_sheet, workbook["sections"])
+    size = 2 * len(data)  # XLS is denser than XML.
+    if kind == "XLSX":
+        size = sum(part.file_size for part in open_zip(data).infolist() if "xl/worksheets/" in part.filename)
+    with suppress(office_oxide.OfficeOxideError):  # Older and binary workbooks, which calamine reads.
+        if kind != "ODS" and size < _MAX_FORMATTED_BYTES:
+            workbook = read_oxide(data, kind)
+            # office-oxide stops at 10,000 rows, and says so in brackets after the table.
+            nodes = (node for sheet in workbook["sections"] for node in sheet["elements"])
+            notes = oxide_blocks(node for node in nodes if node["type"] == "paragraph")
+            truncated = any(note.text.startswith("[") for note in notes)
+            if not (truncated or workbook["metadata"].get("text_truncated")):
+                return map(_oxide_sheet, workbook["sections"])
+    return _raw_sheets(data)
 
 
 def _oxide_sheet(sheet: Node) -> Sheet:
@@ -62,11 +60,6 @@ def _oxide_sheet(sheet: Node) -> Sheet:
     for node in sheet["elements"]:
         blocks += grid_blocks(oxide_grid(node)) if node["type"] == "table" else oxide_blocks([node])
     return sheet.get("title") or "", None if sheet.get("hidden") else blocks
-
-
-def _is_truncation_notice(node: Node) -> bool:
-    """office-oxide stops at 10,000 rows, and says so in brackets after the table."""
-    return node["type"] == "paragraph" and next(oxide_blocks([node])).text.startswith("[")
 
 
 def _raw_sheets(data: bytes) -> Iterator[Sheet]:

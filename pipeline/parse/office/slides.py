@@ -8,9 +8,8 @@ from lxml import etree
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.formats import Format
 from ragline.pipeline.parse.limits import check_pages
-from ragline.pipeline.parse.office.oxide_blocks import Node, oxide_blocks, read_oxide
-from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip, read_part, with_parts
-from ragline.pipeline.parse.office.properties import properties_of
+from ragline.pipeline.parse.office.oxide_blocks import oxide_blocks, read_oxide
+from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip, properties_of, read_part, with_parts
 from ragline.pipeline.parse.office.word import read_blocks
 from ragline.schemas.document import Block
 from ragline.schemas.errors import DocumentError
@@ -40,8 +39,7 @@ def parse_slides(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed
         properties["title"] = next((block.text for block in blocks if block.level and block.page == 1), "")
     hidden = [str(number) for number, slide in enumerate(slides, 1) if slide is None]
     warnings = [f"hidden slides were left out: {', '.join(hidden)}"] if hidden else []
-    if failed:
-        warnings.append(f"damaged slides were left out: {', '.join(map(str, failed))}")
+    warnings += [f"damaged slides were left out: {', '.join(map(str, failed))}"] if failed else []
     return Parsed(blocks, properties=properties, warnings=warnings)
 
 
@@ -63,11 +61,8 @@ def _powerpoint_slides(data: bytes, kind: Format, settings: ParsingSettings) -> 
             raise DocumentError("parse", ENCRYPTED) from error
         raise
     check_pages(len(slides), settings, "file", "slides")
-    return [None if slide.get("hidden") else _with_notes(slide) for slide in slides]
-
-
-def _with_notes(slide: Node) -> list[Block]:
-    return list(oxide_blocks([*slide["elements"], *(slide.get("speaker_notes") or [])]))
+    contents = (oxide_blocks([*slide["elements"], *(slide.get("speaker_notes") or [])]) for slide in slides)
+    return [None if slide.get("hidden") else list(own) for slide, own in zip(slides, contents, strict=True)]
 
 
 def _odp_slides(data: bytes, settings: ParsingSettings) -> Slides:

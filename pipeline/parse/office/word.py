@@ -6,26 +6,16 @@ from typing import cast
 
 import anydoc
 
-from ragline.pipeline.parse.blocks import (
-    Parsed,
-    cell_text,
-    code_block,
-    list_block,
-    list_item,
-    one_line,
-    table_block,
-)
+from ragline.pipeline.parse.blocks import Parsed, cell_text, code_block, list_block, one_line, table_block
 from ragline.pipeline.parse.formats import Format
 from ragline.pipeline.parse.limits import too_deep
-from ragline.pipeline.parse.office.hidden_text import visible_docx, visible_odt, visible_rtf
+from ragline.pipeline.parse.office.hidden_text import only_visible
 from ragline.pipeline.parse.office.oxide_blocks import oxide_blocks, read_oxide
-from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip, read_part
-from ragline.pipeline.parse.office.properties import properties_of
+from ragline.pipeline.parse.office.package import ENCRYPTED, open_zip, properties_of, read_part
 from ragline.schemas.document import Block
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.settings import ParsingSettings
 
-_KEEP_VISIBLE = {"RTF": visible_rtf, "DOCX": visible_docx, "ODT": visible_odt}
 _MARGIN_PART = re.compile(r"word/(header|footer)\d*\.xml")
 _PAGE_NUMBER = re.compile(r"(?i)\W*(page|trang)?[\W\d]*(of[\W\d]*)?")
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40, "x": 10}
@@ -33,8 +23,7 @@ _ROMAN |= {"ix": 9, "v": 5, "iv": 4, "i": 1}
 
 
 def parse_office(data: bytes, kind: Format, settings: ParsingSettings) -> Parsed:
-    properties = properties_of(data)
-    data = _KEEP_VISIBLE[kind](data) if kind in _KEEP_VISIBLE else data
+    properties, data = properties_of(data), only_visible(data, kind)
     try:
         blocks = read_blocks(data, kind, settings)
     except anydoc.ResourceLimitError as error:
@@ -96,7 +85,9 @@ def _blocks(source: Iterable[anydoc.Block]) -> Iterator[Block]:
         elif block.kind == "code_block":
             yield code_block(block.text or "", block.lang or "")
         elif block.list is not None:
-            yield _list(block.list)
+            family, items = block.list.marker, enumerate(block.list.items, block.list.start)
+            labelled = ((item.marker_label or _marker(family, number), item) for number, item in items)
+            yield list_block((label, _blocks(item.blocks)) for label, item in labelled)
         elif block.table is not None:
             yield from _table(block.table)
         elif block.blocks is not None:
@@ -133,13 +124,6 @@ def _inline(inline: anydoc.Inline) -> str:
     text = inline.text or _inline_text(inline.content)
     # Without the ~~ marks, a rule that was struck out would read as still in force.
     return f"~~{text}~~" if text.strip() and inline.style and inline.style.strike else text
-
-
-def _list(source: anydoc.List) -> Block:
-    return list_block(
-        list_item(item.marker_label or _marker(source.marker, number), _blocks(item.blocks))
-        for number, item in enumerate(source.items, source.start)
-    )
 
 
 def _marker(family: str, number: int) -> str:

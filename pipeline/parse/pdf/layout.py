@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from liteparse.types import LayoutBlock, ParsedPage, TextItem
 
-from ragline.pipeline.clean.contents import LEADER, TITLE, parse_entry
+from ragline.pipeline.clean import CONTENTS_TITLE, LEADER, entry_runs
 from ragline.pipeline.parse.blocks import code_block, table_block
 from ragline.pipeline.parse.pages import Line, Page, Piece, is_label
 
@@ -49,20 +49,11 @@ def read_layout(page: ParsedPage, after_contents: bool) -> tuple[Page, bool]:
 def _contents_rows(page: ParsedPage, expected: bool) -> list[list[TextItem]]:
     """Returns the rows of a likely table of contents, whose titles liteparse would part from their pages."""
     texts = (item.text for item in page.text_items)
-    if not (expected or LEADER.search(page.text) or any(map(TITLE.fullmatch, texts))):
+    if not (expected or LEADER.search(page.text) or any(map(CONTENTS_TITLE.fullmatch, texts))):
         return []
     rows = _rows(page.text_items)
-    run: list[int] = []
-    last = 0
-    for index, row in enumerate(rows):
-        if found := parse_entry(_line(row, 1).text):
-            if run and (index - run[-1] > 3 or found.page < last):
-                if len(run) >= 3:
-                    break
-                run = []
-            run.append(index)
-            last = found.page
-    return rows[run[0] : run[-1] + 1] if len(run) >= 3 else []
+    run = next(entry_runs((_line(row, 1).text for row in rows), strict=False), None)
+    return rows[min(run) : max(run) + 1] if run else []
 
 
 def _piece(block: LayoutBlock, items: Sequence[TextItem], height: float) -> Piece:

@@ -76,11 +76,9 @@ def _sections(text: str, language: str) -> Iterator[tuple[int, int, str]]:
     stack: list[_Definition] = []
     floor = 0  # The comments above a definition are not looked for before this line.
     for at, line in enumerate(bare):
-        if not (code := line.strip()):
+        if not (code := line.strip()) or re.match(_NEUTRAL, code):
             continue
         indent = len(line) - len(line.lstrip())
-        if re.match(_NEUTRAL, code):
-            continue
         around = [outer for outer in stack if outer.indent < indent]
         if around and not around[-1].container:
             continue
@@ -111,11 +109,8 @@ def _definition(code: str, following: list[str], indent: int, language: str) -> 
 
 def _without_comments_and_strings(text: str, language: str) -> str:
     """Removes comments and strings, which may look like definitions, and keeps the number of lines."""
-    if language in _HASH_COMMENTS:
-        comments = r"#.*"
-    else:
-        comments = r"--.*" if language in ("haskell", "lua", "sql") else r"//.*|`[^`]*`"
-        comments += r"|/\*[\s\S]*?(?:\*/|\Z)"
+    line_comment = r"--.*" if language in ("haskell", "lua", "sql") else r"//.*|`[^`]*`"
+    comments = r"#.*" if language in _HASH_COMMENTS else rf"{line_comment}|/\*[\s\S]*?(?:\*/|\Z)"
     # Each line break inside a match leaves a `)`, so that the rest of its last line starts no statement.
     return re.sub(f"{comments}|{_STRINGS}", lambda match: "\n)" * match[0].count("\n"), text)
 
@@ -126,12 +121,9 @@ def _split_long_code(code: str, language: str) -> list[str]:
         return [code]
     from langchain_text_splitters import Language, RecursiveCharacterTextSplitter
 
-    separators = []
-    if language in {known.value for known in Language}:
-        separators = RecursiveCharacterTextSplitter.get_separators_for_language(Language(language))
+    known = language in {member.value for member in Language}
+    starts = RecursiveCharacterTextSplitter.get_separators_for_language(Language(language)) if known else []
+    separators = [*(start for start in starts if start.startswith("\n") and start.strip()), "\n\n", "\n"]
     return RecursiveCharacterTextSplitter(
-        [*(start for start in separators if start.startswith("\n") and start.strip()), "\n\n", "\n"],
-        chunk_size=_LONGEST_BLOCK,
-        chunk_overlap=0,
-        strip_whitespace=False,
+        separators, chunk_size=_LONGEST_BLOCK, chunk_overlap=0, strip_whitespace=False
     ).split_text(code)

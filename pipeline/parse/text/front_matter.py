@@ -7,16 +7,13 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import date, time
-from typing import TYPE_CHECKING
+from itertools import accumulate
 
 from pydantic import JsonValue
 
 from ragline.pipeline.parse.decode import decode
 from ragline.pipeline.parse.formats import FRONT_MATTER_FENCE, HEAD_BYTES, WITH_FRONT_MATTER, format_of
 from ragline.schemas.errors import DocumentError
-
-if TYPE_CHECKING:
-    import yaml
 
 # The limit on values and characters once aliases are expanded: a few lines of YAML can stand for gigabytes.
 _MAX_SIZE = 1_000_000
@@ -45,9 +42,8 @@ _ANY_ACL = re.compile(rf"(?:^|[{{,])[^\S\n]*(?:- )?{_KEY}[:=：\[]", re.M | re.I
 # Prose can start with "ACL:" too, so this needs a value that looks like a list.
 _LIST = rf"""[:=]\s*(?:\[(?![^\]\n]*\][(\[])|-[ \t]+\S+[ \t]*$|["']?{_PRINCIPAL})"""
 _LIST_WITHOUT_COLON = rf"""[ \t;,."'\[-]{{0,9}}{_PRINCIPAL}"""
-_ACL_LINE = re.compile(
-    rf"^[ \t]*(?:<!--[ \t]*|[:{{][ \t]*)?{_KEY}(?:{_LIST}|{_LIST_WITHOUT_COLON})", re.M | re.I
-)
+_LINE_START = r"^[ \t]*(?:<!--[ \t]*|[:{][ \t]*)?"
+_ACL_LINE = re.compile(rf"{_LINE_START}{_KEY}(?:{_LIST}|{_LIST_WITHOUT_COLON})", re.M | re.I)
 # Matches `acl hr, it`, `acl group: hr` or `acl` alone. Lower case only, because "ACL injuries" is prose.
 _NO_COLON = re.compile(r"^acls?(?:[ \t;]+(?:(?:group|user|role|team): .*|\S+(?:, +\S+)*))?[ \t]*$", re.M)
 _ONE_WORD_ACL = re.compile(rf"^[ \t]*{_KEY}[:=][ \t]*\S+[ \t]*$", re.M | re.I)
@@ -55,13 +51,11 @@ _VAGUE_LINE = re.compile(rf"^[ \t]*(?:{_VAGUE_NAME})\b *+[:=]?[\s\"'\[-]*{_PRINC
 _MENTION = re.compile(rf"(?:{_NAME})\W{{0,9}}[:=]|{_PRINCIPAL}".encode())
 
 _CODE_BLOCK = re.compile(r"^ *(```|~~~).*?(?:^ *\1|\Z)", re.M | re.S)
-_COMMENTS = (
-    r"(?:[\s\u200b\ufeff]+|(?s:<!--.*?-->|\{?/\*.*?\*/\}?|\{#.*?#\})|(?:#|//|%|;|\.\. |\[.*?\]: |<[!?]).*)*+"
-)
+_BLOCK_COMMENT = r"(?s:<!--.*?-->|\{?/\*.*?\*/\}?|\{#.*?#\})"
+_COMMENTS = rf"(?:[\s\u200b\ufeff]+|{_BLOCK_COMMENT}|(?:#|//|%|;|\.\. |\[.*?\]: |<[!?]).*)*+"
 _FENCE = r"(?:[-+\u2013\u2014]{2,}|\u2014)[ \t]*(?:ya?ml|toml|#.*)?[ \t]*\n"
-_FIELDS = (
-    r"""(?:(?:[ \t]*[:"']?[\w.-]+(?: \w+){0,2}["']? *[:=].*|[ \t]+\S.*|- .*|#.*|[\[\]{].*|<!--.*)(?:\n|\Z))"""
-)
+_PAIR = r"""[ \t]*[:"']?[\w.-]+(?: \w+){0,2}["']? *[:=].*"""
+_FIELDS = rf"(?:(?:{_PAIR}|[ \t]+\S.*|- .*|#.*|[\[\]{{].*|<!--.*)(?:\n|\Z))"
 # Front matter that comes too late: comments, headings or one stray line, then a fence, then fields.
 _LATE_BLOCK = re.compile(
     rf"{_COMMENTS}(?:(?![`~<]).*(?<!:)\n\s*)??(?<![ \t]{{4}}){_FENCE}"
@@ -86,7 +80,7 @@ def read_front_matter(data: bytes, suffix: str) -> dict[str, JsonValue]:
 def split_front_matter(text: str) -> tuple[dict[str, JsonValue], str]:
     """Returns the fields and the text after them. Front matter that cannot be read stays in the text."""
     fields, source, body = _split(text)
-    if "acl" not in fields and (fault := _misplaced_in_fields(fields, source) or _misplaced_in_text(body)):
+    if "acl" not in fields and (fault := _misplaced_acl(fields, source, body[:_SEARCHED])):
         raise DocumentError("access", f"hidden, because {fault}. {_HOW_TO_WRITE}")
     return fields, body
 
@@ -132,28 +126,23 @@ def _yaml_pairs(source: str) -> list[tuple[str, object]]:
     """Returns the top-level keys and values, with repeats: a dict would silently keep only the last."""
     import yaml
 
+    def walk(node: yaml.Node) -> Iterator[yaml.Node]:
+        yield node
+        for item in node.value if isinstance(node.value, list) else ():
+            for child in item if isinstance(item, tuple) else (item,):
+                yield from walk(child)
+
     try:
         loader = yaml.SafeLoader(source)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise ValueError("it is not a set of `key: value` lines")
-        size = 0
-        for node in _walk(root):
-            size += 10 + len(node.value)
-            if size > _MAX_SIZE:
-                raise ValueError("it is too large once its aliases are expanded")
+        if any(size > _MAX_SIZE for size in accumulate(10 + len(node.value) for node in walk(root))):
+            raise ValueError("it is too large once its aliases are expanded")
         loader.flatten_mapping(root)
         return [(str(key.value), loader.construct_object(value, deep=True)) for key, value in root.value]
     except (yaml.YAMLError, LookupError, AttributeError, TypeError) as error:  # Bad !!tags raise the last 3.
         raise ValueError(getattr(error, "problem", None) or error) from None
-
-
-def _walk(node: "yaml.Node") -> Iterator["yaml.Node"]:
-    yield node
-    if isinstance(node.value, list):
-        for item in node.value:
-            for child in item if isinstance(item, tuple) else (item,):
-                yield from _walk(child)
 
 
 def _to_json(value: object) -> JsonValue:
@@ -193,23 +182,16 @@ def _mentions_acl(source: str) -> bool:
     return any(line.search(source) for line in (_ANY_ACL, _ACL_LINE, _VAGUE_LINE, _NO_COLON))
 
 
-def _misplaced_in_fields(fields: dict[str, JsonValue], source: str) -> str | None:
-    """Says what is wrong, if front matter with no `acl` has an access list under another name or key."""
+def _misplaced_acl(fields: dict[str, JsonValue], source: str, head: str) -> str | None:
+    """Says what is wrong, if an access list is under another key, or in the text after the front matter."""
     if path := _find_key(fields):
         return f"its front matter has `{path}`, which is not read as an access list"
     if _NO_COLON.search(source):
         return "the acl in its front matter has no colon after it"
     if _ACL_LINE.search(source) or _ONE_WORD_ACL.search(source):
         return "the acl in its front matter is indented, which makes it part of the value above"
-    return None
-
-
-def _misplaced_in_text(text: str) -> str | None:
-    """Says what is wrong, if the text starts with an access list that is not in front matter."""
-    head = text[:_SEARCHED]
-    if (late := _LATE_BLOCK.match(head)) and any(
-        line.search(late["fields"]) for line in (_ACL_LINE, _ONE_WORD_ACL, _VAGUE_LINE)
-    ):
+    late = _LATE_BLOCK.match(head)
+    if late and any(line.search(late["fields"]) for line in (_ACL_LINE, _ONE_WORD_ACL, _VAGUE_LINE)):
         return "its acl is in a block that does not open the file with a --- line"
     if (unfenced := _UNFENCED_BLOCK.match(head)) and _ACL_LINE.search(unfenced[0]):
         return "its acl is not inside front matter"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from ragline.pipeline.parse.blocks import Parsed, code_block, list_block, list_item
+from ragline.pipeline.parse.blocks import Parsed, code_block, list_block
 from ragline.pipeline.parse.limits import check_depth
 from ragline.pipeline.parse.text.secrets import Redactor
 from ragline.schemas.document import Block
@@ -38,8 +38,8 @@ def parse_source(text: str, language: str) -> Parsed:
     return Parsed([code_block(redactor.settings(text), language)], warnings=redactor.warnings)
 
 
-def _item(path: str, value: str) -> str:
-    return list_item("-", [Block(kind="paragraph", text=f"{path}: {value}" if path else value)])
+def _item(path: str, value: str) -> tuple[str, list[Block]]:
+    return "-", [Block(kind="paragraph", text=f"{path}: {value}" if path else value)]
 
 
 def parse_json(text: str, settings: ParsingSettings) -> Parsed:

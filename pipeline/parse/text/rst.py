@@ -6,15 +6,7 @@ from collections.abc import Iterator
 from docutils import nodes
 from docutils.core import publish_doctree
 
-from ragline.pipeline.parse.blocks import (
-    Parsed,
-    cell_text,
-    code_block,
-    list_block,
-    list_item,
-    one_line,
-    table_block,
-)
+from ragline.pipeline.parse.blocks import Parsed, cell_text, code_block, list_block, one_line, table_block
 from ragline.pipeline.parse.text.plain import read_body
 from ragline.schemas.document import Block
 
@@ -42,10 +34,10 @@ def parse_rst(data: bytes) -> Parsed:
 
 
 def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
-    for node in parent.children:
-        if not isinstance(node, nodes.Element) or isinstance(node, nodes.Invisible | nodes.raw):
-            continue
+    for node in _children(parent):
         match node:
+            case nodes.Invisible() | nodes.raw():
+                continue
             case nodes.system_message():
                 yield from (_unparsed_block(source.astext()) for source in node.findall(nodes.literal_block))
             case nodes.section():
@@ -55,8 +47,11 @@ def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
                 yield Block(kind="heading", text=one_line(_text(node)), level=level)
             case nodes.literal_block() | nodes.doctest_block():
                 yield code_block(node.astext(), "".join(node["classes"][1:2]))
-            case nodes.bullet_list() | nodes.enumerated_list():
-                yield _list(node, level)
+            case nodes.bullet_list():
+                yield list_block(("-", _blocks(item, level)) for item in _children(node))
+            case nodes.enumerated_list():
+                items = enumerate(_children(node), node.get("start", 1))
+                yield list_block((f"{number}.", _blocks(item, level)) for number, item in items)
             case nodes.tgroup():
                 rows = (row for part in node.children for row in part.children if isinstance(row, nodes.row))
                 grid = ([cell_text(_blocks(cell, level)) for cell in _children(row)] for row in rows)
@@ -71,13 +66,6 @@ def _blocks(parent: nodes.Element, level: int) -> Iterator[Block]:
 
 def _children(node: nodes.Element) -> list[nodes.Element]:
     return [child for child in node.children if isinstance(child, nodes.Element)]
-
-
-def _list(node: nodes.Element, level: int) -> Block:
-    return list_block(
-        list_item(f"{number}." if isinstance(node, nodes.enumerated_list) else "-", _blocks(item, level))
-        for number, item in enumerate(_children(node), node.get("start", 1))
-    )
 
 
 def _text(node: nodes.Node) -> str:

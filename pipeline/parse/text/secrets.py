@@ -46,9 +46,8 @@ _LABEL = re.compile(
     r"(?=.*\b(?i:password|secret|token|key|mật khẩu|bí mật|khóa|khoá)\b)[A-ZĐ](?:[^\W\d_]|[ ',])*[.?:]?"
     r"|[A-Z]\S*(?: \S+){2,}[.?!]"
 )
-_SCHEMA = re.compile(
-    r"""^[ {]{0,4}["']?(?:openapi|swagger)["']?\s*:\s*["']?\d|\$schema\W+https?://json-schema\.org/""", re.M
-)
+_OPENAPI = r"""^[ {]{0,4}["']?(?:openapi|swagger)["']?\s*:\s*["']?\d"""
+_SCHEMA = re.compile(rf"{_OPENAPI}|\$schema\W+https?://json-schema\.org/", re.M)
 _KUBERNETES_SECRET = re.compile(r"""\bkind["']?: *["']?Secret\b""")
 
 _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\n]|'')*+'"""
@@ -56,18 +55,14 @@ _QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\n]|'')*+'"""
 _KEY = rf"""(?P<key>{_VIETNAMESE}[\w.-]{{0,100}}+(?: [\w.-]{{1,100}}+){{0,5}}|[\w.-]{{1,100}}+)["']?\]?"""
 _LIKELY_WORD = rf"(?i:pass|pw|secret|token|key|credential|authorization)|{_VIETNAMESE}"
 _LIKELY_KEY = rf"(?<![\w.-])(?=[\w.-]{{0,100}}?(?:{_LIKELY_WORD})){_KEY}"
-_LINE = re.compile(
-    rf"""(?P<indent>[ \t#;-]*+)(?:(?:export|set|ENV|ARG) +)?["']?{_KEY}[ \t]*[:=][ \t]*(?P<value>.*)"""
-)
+_EXPORT = r"(?:(?:export|set|ENV|ARG) +)?"
+_LINE = re.compile(rf"""(?P<indent>[ \t#;-]*+){_EXPORT}["']?{_KEY}[ \t]*[:=][ \t]*(?P<value>.*)""")
+_ASSIGNS = r"""(?::=|=>|[:=]|(?<=[A-Z]["']),(?=[^,\n]*\);))"""
 # password = "x", "password": "x", 'password' => 'x', and PHP's define('PASSWORD', 'x').
-_LITERAL = re.compile(
-    rf"""{_LIKELY_KEY}(?:: \w+)?[ \t]*(?::=|=>|[:=]|(?<=[A-Z]["']),(?=[^,\n]*\);))"""
-    rf"[ \t]*(?P<value>{_QUOTED})"
-)
+_LITERAL = re.compile(rf"{_LIKELY_KEY}(?:: \w+)?[ \t]*{_ASSIGNS}[ \t]*(?P<value>{_QUOTED})")
+_FLOW_VALUE = r"""[^\s"'{\[,}][^,}\n]{0,999}+"""
 # YAML's {user: me, password: x}.
-_FLOW_PAIR = re.compile(
-    rf"""[{{,] *["']?{_LIKELY_KEY}: +(?P<value>[^\s"'{{\[,}}][^,}}\n]{{0,999}}+)(?=[,}}])"""
-)
+_FLOW_PAIR = re.compile(rf"""[{{,] *["']?{_LIKELY_KEY}: +(?P<value>{_FLOW_VALUE})(?=[,}}])""")
 _ASSIGNMENT = re.compile(rf"""{_LIKELY_KEY}=(?!\$[({{])(?P<value>[^\s"'`=;&][^\s"'`;&]*)""")
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*+:(?P<value>[^\s/\"']+)@")
 # A [section], a line with an equals sign, a key or an item with at most one word, or a line of a Dockerfile.
@@ -75,13 +70,6 @@ _SETTINGS_LINE = re.compile(
     r"\[.*\]$|(?:\w+ ){0,3}[\w.-]+ *=|(?:- +)?(?:\w+ ){0,3}[\w.-]+: *\S*$|-+ *\S*$"
     r"|(?:FROM|RUN|COPY|CMD|WORKDIR|EXPOSE) "
 )
-
-
-def _is_secret(key: str, value: str) -> bool:
-    plainly = _is_plainly_secret(key)
-    if plainly is None or _NO_SECRET.fullmatch(value) or _LABEL.fullmatch(value):
-        return False
-    return plainly or bool(_CREDENTIAL.fullmatch(value))
 
 
 @lru_cache(4096)
@@ -160,12 +148,10 @@ class Redactor:
                 if self._detect(f"{parent}.key" if key == "key" else key, value, parent):
                     line = line[: pair.start("value")] + _LEFT_OUT
                     secret_indent = indent if line[pair.end("key") :].lstrip("\"' ")[0] == ":" else None
-            elif (
-                above
-                and (item := _value_below(line, above[-1][0]))
-                and self._detect(above[-1][1], _scalar(item))
-            ):
-                line = line.removesuffix(item) + _LEFT_OUT
+            elif above and (item := line.lstrip("- \t"))[:1] not in "#[]{}":
+                belongs = len(line) - len(item) > above[-1][0]  # A list item or a scalar under the key above.
+                if belongs and self._detect(above[-1][1], _scalar(item)):
+                    line = line.removesuffix(item) + _LEFT_OUT
             kept.append(line)
         return self._redact_embedded(self._redact_matches(_FLOW_PAIR, self.code("\n".join(kept))))
 
@@ -196,15 +182,12 @@ class Redactor:
     def _detect(self, key: str, value: str, parent: str = "") -> bool:
         """Whether the value is a secret. If so, its key is noted for the warning."""
         is_data = self._is_kubernetes_secret and parent in ("data", "stringData")
-        if found := _is_secret("secret" if is_data else key, value.strip()):
+        plainly, value = _is_plainly_secret("secret" if is_data else key), value.strip()
+        if plainly is None or _NO_SECRET.fullmatch(value) or _LABEL.fullmatch(value):
+            return False
+        if found := plainly or bool(_CREDENTIAL.fullmatch(value)):
             self._keys[key] = None
         return found
-
-
-def _value_below(line: str, key_indent: int) -> str:
-    """Returns the line's value if it belongs to the key above it, as a list item or an indented scalar."""
-    item = line.lstrip("- \t")
-    return item if len(line) - len(item) > key_indent and item[:1] not in "#[]{}" else ""
 
 
 def _scalar(source: str) -> str:

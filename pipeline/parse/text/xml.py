@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterator
+from itertools import accumulate
 
 from lxml import etree
 
@@ -12,10 +13,8 @@ from ragline.schemas.settings import ParsingSettings
 
 
 def check_nesting(root: etree.Element, settings: ParsingSettings) -> None:
-    depth = 0
-    for event, _ in etree.iterwalk(root, events=("start", "end")):
-        depth += 1 if event == "start" else -1
-        check_depth(depth, settings)
+    steps = (1 if event == "start" else -1 for event, _ in etree.iterwalk(root, events=("start", "end")))
+    check_depth(max(accumulate(steps)), settings)
 
 
 def parse_xml(text: str, settings: ParsingSettings) -> Parsed:
