@@ -126,13 +126,10 @@ class DocumentRow:
     def indexed(self, labels: Labels, text_hash: str) -> "DocumentRow":
         now = time.time()
         new_text = text_hash != self.text_hash
-        return replace(
-            self.retagged(labels),
-            text_hash=text_hash,
-            version=self.version + new_text,
-            created_at=self.created_at or now,
-            updated_at=now if new_text or not self.labels else self.updated_at,
-        )
+        created = self.created_at or now
+        updated = now if new_text or not self.labels else self.updated_at
+        row, version = self.retagged(labels), self.version + new_text
+        return replace(row, text_hash=text_hash, version=version, created_at=created, updated_at=updated)
 
     def _withdrawn(self) -> "DocumentRow":
         updated_at = time.time() if self.labels else self.updated_at
