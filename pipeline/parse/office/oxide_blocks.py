@@ -42,8 +42,8 @@ def _text(paragraph: Node) -> str:
 
 
 def _item(item: Node) -> Iterator[Block]:
-    yield from oxide_blocks(item["content"])
-    yield from oxide_blocks([item["nested"] | {"type": "list"}] if item.get("nested") else [])
+    nested = [item["nested"] | {"type": "list"}] if item.get("nested") else []
+    return oxide_blocks([*item["content"], *nested])
 
 
 def oxide_grid(table: Node) -> list[list[str]]:

@@ -40,7 +40,7 @@ def parse_sheets(data: bytes, kind: Format) -> Parsed:
 
 def _sheets(data: bytes, kind: Format) -> Iterator[Sheet]:
     """Reads cells as Excel shows them (15%), or as stored (0.15) if office-oxide cannot read them all."""
-    size = 2 * len(data)  # XLS is denser than XML.
+    size = 2 * len(data)  # An XLS file gets half the limit.
     if kind == "XLSX":
         size = sum(part.file_size for part in open_zip(data).infolist() if "xl/worksheets/" in part.filename)
     with suppress(office_oxide.OfficeOxideError):  # Older and binary workbooks, which calamine reads.

@@ -17,7 +17,8 @@ from pypdf import PdfReader
 
 from ragline.pipeline.parse.blocks import Parsed
 from ragline.pipeline.parse.limits import check_pages
-from ragline.pipeline.parse.ocr import recognise, tesseract
+from ragline.pipeline.parse.ocr import tesseract
+from ragline.pipeline.parse.ocr.image import Picture, illegible_warnings, name_pages, read_pictures
 from ragline.pipeline.parse.pages import Line, Page, Piece, page_blocks, remove_running_lines
 from ragline.pipeline.parse.pdf.layout import read_layout
 from ragline.pipeline.parse.pdf.outline import apply_outline
@@ -75,11 +76,11 @@ def parse_pdf(data: bytes, settings: ParsingSettings) -> Parsed:
     if not pages:
         raise DocumentError("parse", "the PDF is damaged: none of its pages could be read")
 
-    warnings = [f"could not read {recognise.name_pages(failed)}"] if failed else []
+    warnings = [f"could not read {name_pages(failed)}"] if failed else []
     problems, ocr, reported = _repair_pages(data, parser, pages, settings)
     warnings += problems
     if blank := {page.number for page in pages if not page.pieces} - reported:
-        warnings.append(f"no text on {recognise.name_pages(blank)}")
+        warnings.append(f"no text on {name_pages(blank)}")
     remove_running_lines(pages)
     if reader:
         apply_outline(pages, reader)
@@ -198,15 +199,15 @@ def _repair_pages(
         else:
             wanted[number] = "vie" if need == "garbled Vietnamese" else languages
 
-    def pictures() -> Iterator[recognise.Picture]:
+    def pictures() -> Iterator[Picture]:
         for number, codes in wanted.items():
             dpi = min(_DPI, _MAX_PIXELS * 72 / max(by_number[number].width, by_number[number].height))
             with suppress(ParseError):
                 shots = parser(target_pages=str(number), extract_screenshots=True, dpi=dpi).parse(data)
-                yield from (recognise.Picture(number, shot.image_bytes, codes) for shot in shots.screenshots)
+                yield from (Picture(number, shot.image_bytes, codes) for shot in shots.screenshots)
 
     failed, doubted = set(wanted), []
-    for number, reading in recognise.read_pictures(pictures(), settings):
+    for number, reading in read_pictures(pictures(), settings):
         page = by_number[number]
         if not reading.failed:
             failed.remove(number)
@@ -220,12 +221,12 @@ def _repair_pages(
             missed = [piece for piece, text in own if 2 * len(words.intersection(text)) < len(text)]
             page.pieces = [*reading.pieces, *missed]
     warnings = [
-        f"left out the {need} text of {recognise.name_pages(numbers)}, which needs OCR. "
+        f"left out the {need} text of {name_pages(numbers)}, which needs OCR. "
         + tesseract.remedy(settings, ["vie"] if need == "garbled Vietnamese" else [])
         for need, numbers in unread.items()
     ]
-    warnings += [f"OCR failed on {recognise.name_pages(failed)}"] if failed else []
-    warnings += recognise.illegible_warnings(doubted, languages)
+    warnings += [f"OCR failed on {name_pages(failed)}"] if failed else []
+    warnings += illegible_warnings(doubted, languages)
     warnings += tesseract.missing_warnings(settings, languages)
     return warnings, languages, failed.union(doubted, *unread.values())
 
