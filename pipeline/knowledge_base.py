@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from ragline.pipeline.ledger import placements, records
-from ragline.pipeline.ledger.engine import snapshot
+from ragline.pipeline.ledger.engine import sqlite
 from ragline.pipeline.ledger.engine.database import FILE_NAME, Ledger
 from ragline.pipeline.sources import SourceReader
 from ragline.pipeline.sources.registry import open_connector
@@ -122,7 +122,7 @@ class KnowledgeBase:
         if not self.ledger.file:
             # Several PostgreSQL ledgers can share a state folder, and one can succeed a SQLite ledger.
             ours = [shard for shard in shards if shard_files.alias_of(shard) == self.config.qdrant.alias]
-            earlier = snapshot.summary(self.state / FILE_NAME)
+            earlier = sqlite.summary(self.state / FILE_NAME)
             mark = shard_files.read_mark(ours[0]) if ours else None
             if not ours or (earlier and (not mark or mark.ledger == earlier.mark.ledger)):
                 return

@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from ragline.pipeline.embed import bm25
 from ragline.pipeline.knowledge_base import EMBEDDED, HOW_TO_MOVE, KnowledgeBase
 from ragline.pipeline.ledger import placements, records, runs
-from ragline.pipeline.ledger.engine import claims
 from ragline.pipeline.recipe import make_recipe, rebuild_due, wanted
 from ragline.pipeline.store import Query, Where
 from ragline.pipeline.store.edge import shard_files
@@ -186,7 +185,7 @@ def claim_name(generation: Generation) -> str:
 
 
 def is_running(kb: KnowledgeBase, generation: Generation) -> bool:
-    return generation.state == "building" and claims.is_claimed(kb.ledger, claim_name(generation))
+    return generation.state == "building" and kb.ledger.is_claimed(claim_name(generation))
 
 
 def is_overtaken(generation: Generation, live: Generation | None) -> bool:

@@ -79,8 +79,9 @@ def by_id(db: Connection, ids: Sequence[str]) -> dict[str, DocumentRow]:
     return {row.id: row for row in _rows(select_in(db, _ROWS, _c.id, ids))}
 
 
-def rows_of(db: Connection, source: str) -> Iterator[DocumentRow]:
-    return _rows(db.execute(_ROWS.where(_c.source == source, _c.state != "deleted")))
+def rows_of(db: Connection, source: str, with_deleted: bool = False) -> Iterator[DocumentRow]:
+    query = _ROWS.where(_c.source == source)
+    return _rows(db.execute(query if with_deleted else query.where(_c.state != "deleted")))
 
 
 def held(db: Connection, source: str) -> list[DocumentRow]:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, Select, select, union
 
-from ragline.pipeline.ledger import cache, records, tables
+from ragline.pipeline.ledger import cache, jobs, records, tables
 from ragline.pipeline.ledger.engine.database import Ledger, batched, execute_in, select_in, upsert
-from ragline.pipeline.ledger.engine.snapshot import BACKUP
+from ragline.pipeline.ledger.engine.sqlite import BACKUP
 from ragline.pipeline.ledger.tables import audit, blobs, documents, holdings, placements, vectors
 from ragline.schemas.document import ChunkedDocument
 from ragline.schemas.ledger import PURGED
@@ -17,10 +17,6 @@ _NAMED = union(  # The keys that a searchable document or a placement names.
     select(documents.c.parse_key).where(documents.c.points_key.is_not(None)),
     *(select(key).where(key.is_not(None)) for key in (placements.c.parse_key, placements.c.chunks_key)),
 )
-
-
-def of_source(db: Connection, source: str) -> list[str]:
-    return list(db.scalars(select(documents.c.id).where(documents.c.source == source)))
 
 
 def withdrawn_before(db: Connection, moment: float) -> list[str]:
@@ -72,14 +68,18 @@ def forget_holdings(db: Connection, ids: Sequence[str]) -> None:
     execute_in(db, holdings.delete(), holdings.c.document_id, ids)
 
 
-def forget_purges(db: Connection, source: str) -> None:
-    db.execute(tables.purged.delete().where(tables.purged.c.source == source))
+def forget_source(db: Connection, source: str) -> None:
+    records.forget_source(db, source)
+    jobs.forget(db, tables.jobs.c.source == source)
+    for table in (tables.purged, tables.pushed):
+        db.execute(table.delete().where(table.c.source == source))
 
 
-def forget_runs(db: Connection, before: float) -> None:
-    """Removes old runs, except backups: `records.has_history_of` needs those."""
-    c = tables.runs.c
-    db.execute(tables.runs.delete().where(c.started_at < before, c.operation != BACKUP))
+def forget_runs_and_jobs(db: Connection, before: float) -> None:
+    """Removes those that are old and over, except backups: `records.has_history_of` needs those."""
+    run, job = tables.runs.c, tables.jobs.c
+    db.execute(tables.runs.delete().where(run.started_at < before, run.operation != BACKUP))
+    jobs.forget(db, job.state.in_(["done", "dead"]) & (job.due_at < before))
 
 
 def blobs_of(db: Connection, ids: Sequence[str]) -> list[str]:

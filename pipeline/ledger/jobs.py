@@ -136,15 +136,7 @@ def oldest_waiting(db: Connection) -> float | None:
     return db.execute(select(func.min(_c.created_at)).where(_OPEN)).scalar()
 
 
-def forget(db: Connection, before: float) -> None:
-    _forget(db, _c.state.in_(["done", "dead"]) & (_c.due_at < before))
-
-
-def forget_source(db: Connection, source: str) -> None:
-    _forget(db, _c.source == source)
-
-
-def _forget(db: Connection, which: ColumnElement[bool]) -> None:
+def forget(db: Connection, which: ColumnElement[bool]) -> None:
     db.execute(deliveries.delete().where(deliveries.c.job.in_(select(_c.id).where(which))))
     db.execute(jobs.delete().where(which))
 

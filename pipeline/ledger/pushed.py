@@ -42,7 +42,3 @@ def content(db: Connection, source: str, path: str, sidecar: bool) -> bytes | No
 
 def erase(db: Connection, source: str, paths: Sequence[str]) -> None:
     execute_in(db, pushed.update().where(_c.source == source).values(data=None, sidecar=None), _c.path, paths)
-
-
-def forget_source(db: Connection, source: str) -> None:
-    db.execute(pushed.delete().where(_c.source == source))

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from ragline.pipeline.ledger import tables
 from ragline.pipeline.ledger.engine.database import upsert
-from ragline.pipeline.ledger.engine.snapshot import BACKUP, Summary
+from ragline.pipeline.ledger.engine.sqlite import BACKUP, Summary
 from ragline.schemas.base import digest
 from ragline.schemas.config import SourceSettings
 from ragline.schemas.ledger import Generation, OwnerMark, RuleState, Source

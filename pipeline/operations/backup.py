@@ -9,7 +9,7 @@ from pathlib import Path
 from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import records, runs
-from ragline.pipeline.ledger.engine import snapshot
+from ragline.pipeline.ledger.engine import sqlite
 from ragline.schemas.errors import RaglineError, TransientError
 
 
@@ -27,7 +27,7 @@ def backup(kb: KnowledgeBase, file: Path) -> None:
     def record(run: int | None, outcome: str) -> int | None:
         # A ledger on a full disk can still be backed up.
         with suppress(TransientError), kb.ledger.begin() as db:
-            return runs.save(db, run, snapshot.BACKUP, started, outcome, {})
+            return runs.save(db, run, sqlite.BACKUP, started, outcome, {})
         return None
 
     run, outcome = record(None, runs.UNFINISHED), "failed"
@@ -43,7 +43,7 @@ def _write(kb: KnowledgeBase, file: Path, run: int | None) -> None:
     with tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".backup-") as folder:
         copy = Path(folder, "ledger")
         kb.ledger.execute_alone("VACUUM INTO ?", str(copy))
-        snapshot.flag_as_backup(copy, run)
+        sqlite.flag_as_backup(copy, run)
         copy.chmod(0o600)
         with copy.open("rb") as stream:
             os.fsync(stream.fileno())
@@ -53,7 +53,7 @@ def _write(kb: KnowledgeBase, file: Path, run: int | None) -> None:
 def _check_replaceable(kb: KnowledgeBase, file: Path) -> None:
     with file.open("rb") as stream:
         # A ledger that has been in use is in WAL mode, which byte 18 of the header shows.
-        earlier = snapshot.summary(file) if stream.read(19)[18:] == b"\1" else None
+        earlier = sqlite.summary(file) if stream.read(19)[18:] == b"\1" else None
     with kb.ledger.begin() as db:
         begun_at = records.generations(db)[0].created_at
         covered = earlier and records.has_history_of(db, earlier)

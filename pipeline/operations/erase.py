@@ -16,7 +16,7 @@ from ragline.pipeline.converge.generations import (
     point_alias,
 )
 from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.ledger import documents, erasure, jobs, placements, pushed, records, texts
+from ragline.pipeline.ledger import documents, erasure, placements, pushed, records, texts
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.run import Run
 from ragline.pipeline.sources.registry import cache_folder
@@ -59,8 +59,7 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
         erasure.forget_documents(db, ids)
         erasure.remove_blobs(db, keys := erasure.blobs_unused_since(db, cutoff))
         texts.forget(db)
-        erasure.forget_runs(db, cutoff)
-        jobs.forget(db, cutoff)
+        erasure.forget_runs_and_jobs(db, cutoff)
         if ids or keys:
             unscrubbed.touch()
         for name in sources:
@@ -118,7 +117,7 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
             if one := request.path is not None:
                 rows = documents.spelt_like(db, source.name, request.path or "")
             else:
-                rows = list(documents.by_id(db, erasure.of_source(db, source.name)).values())
+                rows = list(documents.rows_of(db, source.name, with_deleted=True))
         if one and not rows:
             raise RaglineError(
                 f"The ledger has no document {request.path} in {source.name}. Nothing was erased."
@@ -145,9 +144,7 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
         if not stays:
             documents.commit(db, [(row, row.deleted()) for row in documents.rows_of(db, source.name)])
             erasure.forget_documents(db, ids)
-            erasure.forget_purges(db, source.name)
-            for table in (records, jobs, pushed):
-                table.forget_source(db, source.name)
+            erasure.forget_source(db, source.name)
     vectors = erasure.sweep_vectors(ledger)
     with ledger.writing():
         ledger.scrub()

@@ -12,7 +12,6 @@ from ragline.pipeline.converge.generations import find_generation, require_live,
 from ragline.pipeline.evaluate.golden import load_golden
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, placements, records
-from ragline.pipeline.ledger.engine import claims
 from ragline.pipeline.operations import checks
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.plan.brake import is_mass_delete
@@ -33,7 +32,7 @@ def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
     run = replace(run, kb=run.kb.variant(_with_overrides(run.kb.config, request)))
     kb, live = run.kb, require_live(run.kb)
     golden = load_golden(kb.config.rebuild.golden) if kb.config.rebuild.golden else None
-    with claims.claim(kb.ledger, generations.REBUILD, generations.BUSY), ExitStack() as stack:
+    with kb.ledger.claim(generations.REBUILD, generations.BUSY), ExitStack() as stack:
         known = [earlier.recipe.embedding for earlier in kb.ledger.query(records.generations)]
         recipe = make_recipe(kb.config, known)
         with kb.ledger.writing():  # So that gc cannot take the generation before it is claimed.
@@ -116,7 +115,7 @@ def _claimed(kb: KnowledgeBase, generation: Generation) -> Iterator[None]:
     refusal = f"Generation {generation.id} is being built, so nothing was changed. Wait for that, or stop it."
     with ExitStack() as stack:
         if generation.state == "building":
-            stack.enter_context(claims.claim(kb.ledger, generations.claim_name(generation), refusal))
+            stack.enter_context(kb.ledger.claim(generations.claim_name(generation), refusal))
         yield
 
 

@@ -7,7 +7,7 @@ import pytest
 from ragline.pipeline import parse
 from ragline.pipeline.converge import stages
 from ragline.pipeline.ledger import cache, tables
-from ragline.pipeline.ledger.engine import claims
+from ragline.pipeline.ledger.engine import database
 from ragline.pipeline.operations import checks
 from ragline.schemas.errors import DocumentError
 from tests.kit import counts, finish, prose, refuse, start
@@ -111,7 +111,7 @@ def test_a_running_rebuild_refuses_another_and_cannot_be_promoted_or_dropped(hom
             assert "is being built" in home.run(command, 2, status=2).stderr
         assert standing(home, 2) == ("running", None) and not home.json("gc")["generations"]
 
-    monkeypatch.setattr(claims, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(database, "_CLAIM_SECONDS", 0.01)
     home.configure(OTHER)
     model.before_embedding = meanwhile
     assert home.json("rebuild")["swapped"]

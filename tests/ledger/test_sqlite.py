@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import Engine, event, text
 
 from ragline.pipeline.ledger import records
-from ragline.pipeline.ledger.engine import database
+from ragline.pipeline.ledger.engine import database, sqlite
 from ragline.schemas.config import LedgerSettings
 from ragline.schemas.errors import TransientError
 from tests.http.running import Server
@@ -33,7 +33,7 @@ def another_program(home, *statements):
 
 
 def test_a_ledger_that_stays_busy_is_a_transient_error(home, monkeypatch):
-    monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0)
     busy = pytest.raises(TransientError, match="locked")
     with another_program(home, "BEGIN IMMEDIATE"), home.open() as kb, busy, kb.ledger.begin() as db:
         db.execute(text("DELETE FROM runs"))
@@ -54,7 +54,7 @@ def test_readers_get_a_connection_however_many_writers_wait(home):
 
 
 def test_a_scrub_that_a_reader_holds_up_says_so(home, monkeypatch):
-    monkeypatch.setattr(database, "_BUSY_SECONDS", 0)
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0)
     held_up = pytest.raises(TransientError, match="still reading")
     with another_program(home, "BEGIN", "SELECT * FROM runs"), home.open() as kb, held_up:
         kb.ledger.scrub()
@@ -65,7 +65,7 @@ def test_ctrl_c_inside_a_write_ends_its_transaction(home, monkeypatch):
         if statement.startswith("INSERT INTO placements"):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(database, "_BUSY_SECONDS", 2)
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 2)
     home.write("b.md", "More text.")
     event.listen(Engine, "after_cursor_execute", interrupt)
     try:
@@ -77,7 +77,7 @@ def test_ctrl_c_inside_a_write_ends_its_transaction(home, monkeypatch):
 
 def test_ctrl_c_ends_the_wait_for_a_busy_ledger(home, monkeypatch):
     """If either the sync or the record of its end went on waiting, it would outlast the other program."""
-    monkeypatch.setattr(database, "_BUSY_SECONDS", 600)
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 600)
     with another_program(home, "BEGIN IMMEDIATE") as other:
         (giving_up := threading.Timer(60, other.rollback)).start()
         threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()

@@ -1,22 +1,19 @@
-"""Opens the ledger, keeps its schema current, and hands out transactions and the write lock."""
+"""Opens the ledger, keeps its schema current, and hands out transactions and locks."""
 
 import os
 import sqlite3
 import threading
-import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from sqlalchemy import Connection, Engine, QueuePool, Table, create_engine, event, inspect, sql, text
-from sqlalchemy.engine import URL, ExceptionContext
+from sqlalchemy import Connection, Table, inspect, sql, text
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from ragline.pipeline.ledger import tables
-from ragline.pipeline.ledger.engine import postgresql, snapshot
+from ragline.pipeline.ledger.engine import postgresql, sqlite
 from ragline.pipeline.system.locks import locked
 from ragline.pipeline.system.retries import Backoff, every
 from ragline.schemas.config import LedgerSettings
@@ -26,11 +23,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 FILE_NAME = "ledger.db"
 MIGRATIONS = Path(__file__).parent.with_name("migrations")
-_BUSY_SECONDS = 60  # How long a statement waits for another connection to SQLite.
+_CLAIM_SECONDS = 1.0  # `is_claimed` shares the lock for an instant, so `claim` waits before it gives up.
 VERSION_INDEX = "sqlite_autoindex_alembic_version_1"  # It holds a second copy of the schema's version.
-_BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED")
-# A full disk can show as any of the last three, depending on which file SQLite could not grow or create.
-_TRANSIENT = (*_BUSY, "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 class Damaged(RaglineError):
@@ -53,11 +47,12 @@ class Ledger:
             with self.explained():
                 postgresql.refuse_transaction_pooler(self.engine, self.name)
         elif self.file and (create or self.file.exists()):
-            self.engine, self.name = _sqlite(self.file), str(self.file)
-            if snapshot.is_backup(self.file):
+            self.engine, self.name = sqlite.connect(self.file), str(self.file)
+            if sqlite.is_backup(self.file):
                 self._accept_backup(self.file)
         else:
-            self.engine, self.name = _empty_in_memory(), "(none yet)"
+            self.engine, self.name = sqlite.in_memory(), "(none yet)"
+            tables.metadata.create_all(self.engine)
             return
         with self.repairing():  # Reconcile cannot repair a ledger that it cannot open.
             self._migrate()
@@ -97,7 +92,7 @@ class Ledger:
             self._replaced = True
         else:
             written = (found.st_ctime_ns, found.st_size) != (self._seen.st_ctime_ns, self._seen.st_size)
-            overwritten = written and (not found.st_size or snapshot.is_backup(self.file))
+            overwritten = written and (not found.st_size or sqlite.is_backup(self.file))
             if overwritten or not os.path.samestat(found, self._seen):
                 self._replaced = True
             self._seen = found
@@ -110,7 +105,7 @@ class Ledger:
     def _accept_backup(self, file: Path) -> None:
         """Turns a restored backup into the ledger. Raises if SQLite would apply the old ledger's log."""
         with locked(file):
-            if not snapshot.is_backup(file):  # Another process has accepted it.
+            if not sqlite.is_backup(file):  # Another process has accepted it.
                 return
             if Path(f"{file}-wal").exists():
                 raise RaglineError(
@@ -118,7 +113,7 @@ class Ledger:
                     f"replaced, so it was not opened.\n{self.how_to_restore()}"
                 )
             try:
-                snapshot.clear_flag(file)
+                sqlite.clear_flag(file)
             except sqlite3.DatabaseError as error:
                 raise RaglineError(f"Cannot write to the restored ledger {file}: {error}.") from error
 
@@ -152,13 +147,28 @@ class Ledger:
             stack.callback(delattr, self._lock_owner, "session")
             yield
 
+    @contextmanager
+    def claim(self, name: str, refusal: str) -> Iterator[None]:
+        """Holds a named lock that shows that some work is running. If it is taken, raises `refusal`."""
+        with ExitStack() as stack:
+            if self.file:
+                stack.enter_context(sqlite.claimed(self.file, name, _CLAIM_SECONDS, refusal))
+            else:
+                with self.explained():
+                    stack.enter_context(postgresql.claimed(self.engine, name, _CLAIM_SECONDS, refusal))
+            yield
+
+    def is_claimed(self, name: str) -> bool:
+        """Whether a claim is held. It ends when its process does."""
+        return sqlite.is_claimed(self.file, name) if self.file else self.query(postgresql.is_claimed, name)
+
     def scrub(self) -> None:
         """Rewrites the database's files, so that the bytes of deleted rows leave the disk."""
         if not self.file:
             self.execute_alone("VACUUM FULL documents, former_texts, audit, blobs, vectors, pushed")
             return
         self.execute_alone("VACUUM")
-        backoff = Backoff(every(0.01, _BUSY_SECONDS))
+        backoff = Backoff(every(0.01, sqlite.BUSY_SECONDS))
         with self.begin() as db:  # A checkpoint that a reader blocks returns 1 and does not raise.
             while db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
                 if not backoff.wait():
@@ -186,7 +196,7 @@ class Ledger:
             if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                 message = f"The ledger {self.name} is damaged: {cause}. To repair it: ragline reconcile"
                 raise Damaged(message) from error
-            raise (TransientError if not self.file or code.startswith(_TRANSIENT) else RaglineError)(
+            raise (TransientError if not self.file or code.startswith(sqlite.TRANSIENT) else RaglineError)(
                 f"Cannot use the ledger {self.name}: {cause}. "
                 "What was committed stays. Mend the cause and run the command again."
             ) from error
@@ -231,56 +241,6 @@ class Ledger:
 def _schema_version(db: Connection, hint: str = "") -> str | None:
     query = text(f"SELECT version_num FROM alembic_version {hint}")
     return db.scalar(query) if inspect(db).has_table("alembic_version") else None
-
-
-def _empty_in_memory() -> Engine:
-    """An empty ledger in memory. All of the pool's connections share it, so any thread can read it."""
-    url = f"sqlite:///file:{uuid.uuid4().hex}?mode=memory&cache=shared&uri=true"
-    engine = create_engine(url, poolclass=QueuePool, connect_args={"check_same_thread": False})
-    tables.metadata.create_all(engine)
-    return engine
-
-
-def _sqlite(file: Path) -> Engine:
-    url = URL.create("sqlite", database=str(file))
-    # With a limit on connections, writers that wait would leave none for readers.
-    engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1)
-
-    @event.listens_for(engine, "connect")
-    def set_up(connection: Any, _: object) -> None:
-        if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
-            with locked(file):  # The switch fails at once, without waiting, if two make it together.
-                connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA busy_timeout = 100")  # `_wait_while_busy` does the rest of the waiting.
-
-    @event.listens_for(engine, "handle_error")
-    def roll_back_after_ctrl_c(context: ExceptionContext) -> None:
-        # SQLAlchemy would close the connection without a rollback. SQLite then keeps the transaction open
-        # for as long as the interrupted cursor lives, and the traceback keeps that cursor alive.
-        if not isinstance(context.original_exception, Exception):
-            context.is_disconnect = False
-
-    event.listen(engine, "do_execute", partial(_wait_while_busy, sqlite3.Cursor.execute))
-    event.listen(engine, "do_executemany", partial(_wait_while_busy, sqlite3.Cursor.executemany))
-    return engine
-
-
-def _wait_while_busy(run: Callable[..., object], cursor: Any, query: str, values: Any, context: Any) -> bool:
-    """Retries a statement while SQLite is busy, and returns True to tell SQLAlchemy that it has run.
-
-    The waiting is done in Python, because Ctrl-C cannot interrupt SQLite's own wait.
-    """
-    backoff = Backoff(every(0.005, context.execution_options.get("busy_seconds", _BUSY_SECONDS)))
-    while True:
-        try:
-            run(cursor, query, values)
-            return True
-        except sqlite3.OperationalError as error:
-            code = getattr(error, "sqlite_errorname", "")
-            # A transaction that has read an outdated snapshot can never write, however long it waits.
-            if not code.startswith(_BUSY) or code == "SQLITE_BUSY_SNAPSHOT" or not backoff.wait():
-                raise
 
 
 def insert_into(db: Connection, table: Table) -> Any:

@@ -15,7 +15,6 @@ from ragline.pipeline.config import load_project
 from ragline.pipeline.converge import generations
 from ragline.pipeline.executor import Progress
 from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.ledger.engine import claims
 from ragline.pipeline.operations.dispatch import Report, Request
 from ragline.pipeline.plan.recorded_sources import known_sources, outdated
 from ragline.schemas.config import Config, Project
@@ -91,7 +90,7 @@ class Tasks:
             alike = [other for other in running if isinstance(other.request, UpdateRequest) == single]
             if same := [other for other in alike if (other.request, other.tenant, other.config) == asked]:
                 return same[0]
-            if rebuild and claims.is_claimed(self._kb.ledger, generations.REBUILD):
+            if rebuild and self._kb.ledger.is_claimed(generations.REBUILD):
                 raise HTTPException(409, generations.BUSY)
             if len(alike) >= (_MAX_RETRIES if single else 1):
                 raise HTTPException(409, "Nothing was started, because other work is running. Wait for it.")
