@@ -35,7 +35,6 @@ class Plugin(NamedTuple):
     version: str
     folder: Path
     kind: Kind
-    before_steps: bool = False  # Set for a parser whose text has yet to pass steps, which may redact it.
 
     def __str__(self) -> str:
         return f"the {self.kind} {self.name}"

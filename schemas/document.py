@@ -67,7 +67,7 @@ class Document(Frozen):
             "title": self.title and function(self.title),
             "author": self.author and function(self.author),
             "warnings": tuple(map(function, self.warnings)),
-            "metadata": {key: _map_value(value, function) for key, value in self.metadata.items()},
+            "metadata": _map_value(self.metadata, function),
         }
         return self.model_copy(update=fields)
 

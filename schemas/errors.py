@@ -25,11 +25,15 @@ class CollectionLost(RaglineError):
 class DocumentError(Exception):
     """One document failed. The next sync tries it again if it is `retryable`, or else once it changes."""
 
-    def __init__(self, stage: str, reason: str, retryable: bool = False) -> None:
-        super().__init__(stage, reason, retryable)
-        self.stage = stage
-        self.reason = storable(reason)
-        self.retryable = retryable
+    def __init__(self, stage: str, reason: str, retryable: bool = False, quote: str = "") -> None:
+        """`quote` adds to the reason a message that may quote the document."""
+        super().__init__(stage, reason, retryable, quote)
+        self.stage, self.retryable = stage, retryable
+        self.reason = storable(f"{reason} ({quote})" if quote else reason)
+
+    def without_quote(self) -> "DocumentError":
+        """For a source with enrichment steps, since the quote may hold what they would remove."""
+        return DocumentError(self.stage, self.args[1], self.retryable)
 
     def __str__(self) -> str:
         return self.reason

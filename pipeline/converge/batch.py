@@ -189,12 +189,14 @@ class Preparer:
         for trip in trips:
             if trip.data is not None and trip.row.parser not in BUILT_IN_PARSERS:
                 try:
-                    parser = self._plugin(trip.row.parser, "parser")
-                    trip.parser = parser._replace(before_steps=bool(trip.steps))
+                    trip.parser = self._plugin(trip.row.parser, "parser")
                 except RaglineError as error:
                     trip.error = DocumentError("parse", str(error))
         for stage in stages:
             run_stage(stage, trips, stored)
+        for trip in trips:
+            if trip.steps and isinstance(trip.error, DocumentError):
+                trip.error = trip.error.without_quote()
 
     def _read_again(self, trips: Sequence[Trip]) -> None:
         """Gives each trip the bytes that its row names, or an error if the source no longer has those."""

@@ -50,8 +50,8 @@ def stage_of(plugin: Plugin) -> str:
 def _call(plugin: Plugin, content: bytes | Document) -> object:
     """Calls the plugin. If it raises, a DocumentError says what and where.
 
-    A failure's reason is stored and shown, and an exception may quote the text that a step was to remove.
-    So where there are steps, its message is kept only if it is a literal in the code that raised it.
+    A step's exception may quote the text that it was to remove. So its message is kept only if it is a
+    literal in the code that raised it.
     """
     function = load_once(plugin)
     try:
@@ -64,10 +64,10 @@ def _call(plugin: Plugin, content: bytes | Document) -> object:
         frames = list(traceback.walk_tb(error.__traceback__))
         frame, line = frames[:2][-1]  # The first frame is this function, and the second is the plugin.
         reason = f"{plugin} raised {type(error).__name__} at {Path(frame.f_code.co_filename).name}:{line}"
-        may_quote = plugin.kind == "parser" and not plugin.before_steps
-        if str(error) and (may_quote or str(error) in frames[-1][0].f_code.co_consts):
-            reason += f": {one_line(str(error))[:500]}"
-        raise DocumentError(stage_of(plugin), reason) from None
+        message = one_line(str(error))[:500]
+        if message and str(error) in frames[-1][0].f_code.co_consts:
+            raise DocumentError(stage_of(plugin), f"{reason}: {message}") from None
+        raise DocumentError(stage_of(plugin), reason, quote=message * (plugin.kind == "parser")) from None
 
 
 def _checked(plugin: Plugin, result: object, given_tags: Iterable[str] = ()) -> Document:

@@ -119,7 +119,7 @@ def read(
             raise
         expected = (named or "a document") if kind in (None, "package") else kind
         cause = str(error) or type(error).__name__
-        raise DocumentError("parse", f"the file is damaged, or is not {expected} ({cause})") from error
+        raise DocumentError("parse", f"the file is damaged, or is not {expected}", quote=cause) from error
 
 
 def _parse(file: _File, parser: Parser) -> Parsed:

@@ -78,12 +78,15 @@ class _Sandbox:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._memory_mb = 0
 
     def run(self, tasks: Sequence[Task], settings: ParsingSettings) -> list[Outcome]:
         # An installed plugin must be importable there as it is here.
         with_plugin = any(isinstance(code, Plugin) for _, _, code in tasks)
         paths = [os.path.abspath(path) for path in sys.path] if with_plugin else []
-        process = self._running()
+        if self._process and settings.max_memory_mb < self._memory_mb:  # It may be using more already.
+            _end(self._process)
+        process, self._memory_mb = self._running(), settings.max_memory_mb
         assert process.stdin and process.stdout
         try:
             pickle.dump((tasks, settings, paths), process.stdin)

@@ -119,7 +119,8 @@ class FileReader:
             if error.stage == "access":
                 labels = labels.model_copy(update={"document_acl": ()})
             tried = str(file.size) if data is None else hashlib.sha256(data).hexdigest()[:12]
-            return Reading(replace(row, attempt=tried).failed(error, _with_held_rules(row, labels)), labels)
+            shown = error.without_quote() if rules.steps else error
+            return Reading(replace(row, attempt=tried).failed(shown, _with_held_rules(row, labels)), labels)
 
         own = own_access.stated_list(front_matter, sidecar)
         edited = holds.list_was_edited(row, own, rules)

@@ -161,6 +161,16 @@ def test_a_changed_step_reaches_the_last_version_of_a_text_that_the_embedder_ref
     assert (home.found("zebra"), home.found("hidden")) == ([], ["a.md"])
 
 
+def test_with_steps_neither_a_failure_nor_a_tag_name_quotes_what_they_remove(home):
+    home.write("a.xml", "<a><zebra></a>")
+    home.write("b.md", "---\nacl: [zebra\n---\nText.")
+    home.write("c.md", "---\nzebra: owner\n---\nText.")
+    assert "zebra" in json.dumps(home.sync(status=1)["failures"])
+    plugin(home, REDACT.format("zebra"))
+    failures = home.sync(status=1)["failures"]
+    assert len(failures) == 2 and "zebra" not in json.dumps(failures) + payloads(home)
+
+
 def test_a_broken_step_does_not_empty_the_index_until_a_person_says_so(home, model):
     for number in range(12):
         home.write(f"{number}.md", f"Every {number}.")

@@ -97,7 +97,7 @@ def delete_ledger(home):
         file.unlink()
 
 
-def test_a_server_refuses_everything_once_its_ledger_is_restored_under_it(home, tmp_path):
+def test_a_server_refuses_every_write_once_its_ledger_is_restored_under_it(home, tmp_path):
     home.configure('[sources.inbox]\nurl = "push:"')
     with Server(home.root) as server:
         server.ended(server.push("old.md", "Pushed text."))
@@ -111,9 +111,9 @@ def test_a_server_refuses_everything_once_its_ledger_is_restored_under_it(home, 
             server.push("old.md", None),
             server.event("a.md"),
             server.ask("GET", "/readyz"),
-            server.ask("POST", "/v1/search", json={"query": "text"}),
         ]
-        assert [answer.status_code for answer in answers] == [503] * 5
+        assert [answer.status_code for answer in answers] == [503] * 4
+        assert server.found("text") == ["a.md", "old.md"]  # From the restored ledger.
         assert "must be restarted" in server.log.read_text()
     assert home.found("text") == ["a.md", "old.md"]
 

@@ -59,7 +59,7 @@ def test_a_parsers_result_is_cleaned_and_enriched(find):
 
 def test_a_bad_parser_fails_its_file_alone(find):
     cases = {
-        "throw(KeyError('track'))": "raised KeyError at ours.py:10: 'track'",
+        "throw(KeyError('track'))": "raised KeyError at ours.py:10 ('track')",
         "sys.exit(0)": "raised SystemExit",
         "os._exit(3)": "crashed (status 3)",
         "None": "returned NoneType",

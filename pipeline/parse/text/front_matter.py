@@ -99,9 +99,8 @@ def _split(text: str) -> tuple[dict[str, JsonValue], str, str]:
         return _fields(source, opening[1]), source, text[closing.end() :]
     except (ValueError, RecursionError) as error:
         if _mentions_acl(source):
-            cause = " ".join(str(error).split())
-            reason = f"the front matter has an acl but cannot be read: {cause}. {_HOW_TO_WRITE}"
-            raise DocumentError("access", reason) from None
+            reason = f"the front matter has an acl but cannot be read. {_HOW_TO_WRITE}"
+            raise DocumentError("access", reason, quote=" ".join(str(error).split())) from None
         # The blank line keeps Markdown from taking the closing dashes for a heading's underline.
         return {}, "", f"{text[:end]}\n{text[end:]}"
 
