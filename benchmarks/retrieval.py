@@ -22,8 +22,7 @@ from benchmarks.measure import table
 from benchmarks.peers import recipes
 from ragline.api import Ragline
 from ragline.pipeline.embed import embedder
-from ragline.pipeline.evaluate.golden import load_golden
-from ragline.pipeline.evaluate.metrics import measure
+from ragline.pipeline.evaluate import load_golden, measure
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger.cache import text_hash
 from ragline.pipeline.search import search

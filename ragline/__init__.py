@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ragline.api import open as open
     from ragline.pipeline.executor import Progress
     from ragline.pipeline.sources.connector import Connector, Item
-    from ragline.pipeline.views.health import Health
+    from ragline.pipeline.views.status import Health
     from ragline.schemas.browse import DocumentPage, StoredDocument
     from ragline.schemas.document import Block, Document
     from ragline.schemas.errors import DocumentError, RaglineError, Skipped, TransientError
@@ -37,7 +37,7 @@ _EXPORTS = {
     "api": ["BadArgument", "Ragline", "open"],
     "pipeline.executor": ["Progress"],
     "pipeline.sources.connector": ["Connector", "Item"],
-    "pipeline.views.health": ["Health"],
+    "pipeline.views.status": ["Health"],
     "schemas.browse": ["DocumentPage", "StoredDocument"],
     "schemas.document": ["Block", "Document"],
     "schemas.errors": ["DocumentError", "RaglineError", "Skipped", "TransientError"],

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ragline.pipeline.executor import Executor, Progress
     from ragline.pipeline.knowledge_base import KnowledgeBase
     from ragline.pipeline.operations.dispatch import Request
-    from ragline.pipeline.views.health import Health
+    from ragline.pipeline.views.status import Health
     from ragline.schemas.evaluation import Evaluation
 
 M = TypeVar("M", bound=BaseModel)
@@ -310,8 +310,7 @@ class Ragline:
 
     def health(self) -> "Health":
         """Says whether the index is fresh and whole: it is if `findings` is empty. It reads no source."""
-        from ragline.pipeline.views.health import health
-        from ragline.pipeline.views.status import status
+        from ragline.pipeline.views.status import health, status
 
         with self._handle.use() as kb:
             return health(kb, kb.config, status(kb, kb.config))
@@ -352,8 +351,7 @@ class Ragline:
 
     def evaluate(self, golden: StrPath, *, generations: Sequence[int] = (), top_k: int = 10) -> "Evaluation":
         """Scores the live generation on a golden set, or compares `generations` with the first of them."""
-        from ragline.pipeline.evaluate.golden import load_golden
-        from ragline.pipeline.evaluate.scoring import evaluate
+        from ragline.pipeline.evaluate import evaluate, load_golden
 
         top_k = checked(SearchRequest, query="", top_k=top_k).top_k
         with self._handle.use() as kb:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from ragline.pipeline.converge.drift import Drift
 from ragline.pipeline.embed import bm25, embedder
 from ragline.pipeline.embed.embedder import wait_for_quota
-from ragline.pipeline.evaluate.scoring import score
+from ragline.pipeline.evaluate import score
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import cache, placements
 from ragline.pipeline.store import Query, Where

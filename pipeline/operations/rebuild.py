@@ -9,7 +9,7 @@ from ragline.pipeline.converge import generations
 from ragline.pipeline.converge.converge import catch_up
 from ragline.pipeline.converge.drift import find_drift, repair
 from ragline.pipeline.converge.generations import find_generation, require_live, set_state
-from ragline.pipeline.evaluate.golden import load_golden
+from ragline.pipeline.evaluate import load_golden
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, placements, records
 from ragline.pipeline.operations import checks

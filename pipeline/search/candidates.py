@@ -1,22 +1,25 @@
-"""Finds candidate chunks in Qdrant, and checks the version and access of each against the ledger."""
+"""Finds the chunks in Qdrant that match a query and filter, and checks each against the ledger."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import placements
-from ragline.pipeline.search.filters import conditions
-from ragline.pipeline.store import Found, Query, Sparse, Store, Where
+from ragline.pipeline.store import Condition, Found, Period, Query, Sparse, Store, Where
 from ragline.schemas.access import Reader
+from ragline.schemas.errors import RaglineError
 from ragline.schemas.ledger import Generation, first_point
-from ragline.schemas.payload import Payload
+from ragline.schemas.payload import Payload, facet
 
 Vector = list[float] | Sparse
 _ROUNDS = 20
 _PAYLOADS_PER_REQUEST = 500
 _FIELDS = set(Payload.model_fields)
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DATES = {"created": "created", "modified": "modified", "indexed": "updated_at"}
 
 
 @dataclass(frozen=True)
@@ -100,3 +103,38 @@ def _read_points(store: Store, where: Where, ids: Sequence[str]) -> list[Found]:
 def _is_ours(found: Found) -> bool:
     """Returns False for a point that another program added, or removed fields from."""
     return found.payload.get("placement") == first_point(found.id) and found.payload.keys() >= _FIELDS
+
+
+def conditions(wanted: Mapping[str, Sequence[str]]) -> tuple[list[Condition], list[Period]]:
+    """Returns the conditions on facets and on dates. A date key that ends in `>` or `<` includes the date."""
+    facets: list[Condition] = []
+    periods: list[Period] = []
+    for given, values in wanted.items():
+        key = given.removesuffix("=")
+        if field := _DATES.get(key.rstrip("<>")):
+            if len(values) != 1:
+                raise RaglineError(f"Filter on {key} once. For a range, use both >= and <=.")
+            start, end = _period(key, values[0])
+            periods.append((field, None if key.endswith("<") else start, None if key.endswith(">") else end))
+        elif key.endswith(("<", ">")):
+            raise RaglineError(f"Only {', '.join(_DATES)} can be compared with {key[-1]}=.")
+        elif key.endswith("!"):
+            raise RaglineError("A filter cannot say `!=`. Name the values that you want.")
+        elif key != "folder":
+            facets.append(("facets", [facet(key, value) for value in values]))
+        elif all(folders := [posixpath.normpath(f"/{value}").strip("/") for value in values]):
+            facets.append(("facets", [facet(key, folder) for folder in folders]))  # The root matches all.
+    return facets, periods
+
+
+def _period(key: str, text: str) -> tuple[str, str]:
+    """Returns the start of a year, month or day in UTC, and the start of the next."""
+    try:
+        if not (found := re.fullmatch(r"(\d{4})(?:-(\d\d)(?:-(\d\d))?)?", text.strip())):
+            raise ValueError
+        year, month, day = found.groups()
+        start = datetime(int(year), int(month or 1), int(day or 1), tzinfo=UTC)
+        end = start + timedelta(1) if day else (start + timedelta(31 if month else 366)).replace(day=1)
+    except (ValueError, OverflowError):
+        raise RaglineError(f"The filter {key}= takes 2025, 2025-03 or 2025-03-31, not {text}") from None
+    return start.isoformat(), end.isoformat()

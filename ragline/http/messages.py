@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field, field_validator
 
-from ragline.pipeline.search.filters import conditions
+from ragline.pipeline.search.candidates import conditions
 from ragline.schemas.base import Frozen
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.jobs import JobState, Outcome, UpdateRequest

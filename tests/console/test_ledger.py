@@ -11,8 +11,7 @@ from ragline.pipeline.ledger import placements, runs, tables
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.run import Run
 from ragline.pipeline.views.browse import list_documents, stored_document
-from ragline.pipeline.views.health import health
-from ragline.pipeline.views.status import status
+from ragline.pipeline.views.status import health, status
 from ragline.schemas.browse import DocumentQuery, Share
 from ragline.schemas.errors import DocumentError
 from ragline.schemas.ledger import document_id

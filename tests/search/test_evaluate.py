@@ -5,8 +5,7 @@ import unicodedata
 
 import pytest
 
-from ragline.pipeline.evaluate.golden import load_golden
-from ragline.pipeline.evaluate.metrics import average, measure
+from ragline.pipeline.evaluate import average, load_golden, measure
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.evaluation import Relevant
 from ragline.schemas.search import Hit

@@ -17,8 +17,7 @@ from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.embed import bm25
 from ragline.pipeline.ledger import records, runs
 from ragline.pipeline.views.browse import chunk_sizes
-from ragline.pipeline.views.health import health
-from ragline.pipeline.views.status import status
+from ragline.pipeline.views.status import health, status
 from ragline.schemas.access import DEFAULT_TENANT, Reader
 from ragline.schemas.browse import DocumentQuery, StoredDocument
 from ragline.schemas.config import Config

@@ -1,1 +1,0 @@
-"""Scores retrieval on a golden set of questions."""
