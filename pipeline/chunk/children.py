@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from itertools import accumulate, chain, groupby
 from typing import NamedTuple
 
-from ragline.pipeline.chunk.context import embedded_text
-from ragline.pipeline.chunk.spans import Gap, Part, Span, pack, refine, render, span
+from ragline.pipeline.chunk.spans import Gap, Part, Span, embedded_text, pack, refine, render, span
 from ragline.pipeline.chunk.tables import keep_apart, measure
 from ragline.pipeline.chunk.token_counts import Count, count_all, estimate
 from ragline.schemas.errors import DocumentError

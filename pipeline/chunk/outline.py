@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
-from ragline.pipeline.chunk.context import Path
-from ragline.pipeline.chunk.spans import Gap, Part
+from ragline.pipeline.chunk.spans import Gap, Part, Path
 from ragline.pipeline.chunk.tables import split_wide_table
 from ragline.pipeline.chunk.token_counts import Count, count_all, estimate
 from ragline.schemas.document import Document

@@ -9,8 +9,9 @@ from enum import IntEnum
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from ragline.pipeline.chunk.context import Path
 from ragline.pipeline.chunk.token_counts import estimate
+
+Path = tuple[str, ...]  # The headings above a block, outermost first.
 
 
 class Gap(IntEnum):
@@ -151,3 +152,7 @@ def render(spans: Sequence[Span]) -> str:
         head, tail = part.head if start else "", part.tail if end < len(part.text) else ""
         texts.append(head + part.text[start:end].rstrip() + tail)
     return "\n\n".join(texts)
+
+
+def embedded_text(context: str, text: str) -> str:
+    return f"{context}\n\n{text}" if context else text

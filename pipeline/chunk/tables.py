@@ -4,8 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from ragline.pipeline.chunk.context import embedded_text
-from ragline.pipeline.chunk.spans import Gap, Part, Span
+from ragline.pipeline.chunk.spans import Gap, Part, Span, embedded_text
 from ragline.pipeline.chunk.token_counts import Count, count_all, estimate
 
 _BORDER = re.compile(r"(?<!\\)\|")

@@ -1,17 +1,25 @@
-"""Finds the tables in a sheet or CSV file, and each one's header. Rows above a header become paragraphs."""
+"""Finds the tables and headers in a sheet, or in a CSV or TSV file. Rows above a header are paragraphs."""
 
+import csv
+import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
-from ragline.pipeline.parse.blocks import table_block
+from ragline.pipeline.parse.blocks import Parsed, table_block
 from ragline.schemas.document import Block
+from ragline.schemas.errors import Skipped
 
 Row = Sequence[str]
 
 _NEARBY = 20  # How many rows are searched for a header, and how many a header is compared with.
 _NUMBER = re.compile(r"\W*\d[\W\d]*")
 _NO_VALUE = re.compile(r"(?i)\W*(n/?a|none|null|nan|tb[acd]|unknown)?\W*")
+
+_SEPARATORS = "\t;|,"  # A tie goes to the first, so the rarest in prose come first.
+_reader = partial(csv.reader, skipinitialspace=True)
 
 
 def grid_blocks(cells: Iterable[Row]) -> Iterator[Block]:
@@ -89,3 +97,28 @@ def _header_index(rows: Sequence[Row]) -> int:
         if 2 * _count_filled(row) > width and not passed:
             return index
     return 0
+
+
+def parse_delimited(text: str) -> Parsed:
+    """Parses CSV or TSV, and detects its separator."""
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    if stated := re.match(r'"?sep=(.)"?\n', text):  # Excel's own hint.
+        separator, text = stated[1], text[stated.end() :]
+    else:
+        scores = {candidate: _even_rows(text[:100_000], candidate) for candidate in _SEPARATORS}
+        separator = max(scores, key=scores.__getitem__) if any(scores.values()) else "\0"  # Else one column.
+    try:
+        rows = list(_reader(io.StringIO(text), delimiter=separator, strict=True))
+    except csv.Error:  # A stray quotation mark would swallow the rows after it, so read line by line.
+        rows = [next(_reader([line], delimiter=separator)) for line in text.split("\n")]
+    if not any(cell.strip() for row in rows for cell in row):
+        raise Skipped("empty")
+    return Parsed(list(grid_blocks(rows)))
+
+
+def _even_rows(sample: str, separator: str) -> int:
+    """Returns how many rows this separator splits into equally many cells, or 0 if it splits few."""
+    rows = _reader(io.StringIO(sample), delimiter=separator)
+    widths = Counter(len(row) for row in rows if row)
+    split = [count for width, count in widths.items() if width > 1]
+    return max(split) if split and 3 * sum(split) >= widths[1] else 0

@@ -13,7 +13,7 @@ from ragline.pipeline.clean import clean_blocks
 from ragline.pipeline.parse.blocks import Parsed, one_line
 from ragline.pipeline.parse.decode import decode
 from ragline.pipeline.parse.formats import is_key
-from ragline.pipeline.parse.html.parser import parse_html
+from ragline.pipeline.parse.html import parse_html
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.parse.text.front_matter import read_front_matter
 from ragline.pipeline.parse.text.plain import read_text

@@ -39,7 +39,7 @@ def _lazy(name: str, *keys: str, **fixed: object) -> Callable[[_File], Parsed]:
 
 
 def _html(file: _File) -> Parsed:
-    from ragline.pipeline.parse.html.parser import parse_html
+    from ragline.pipeline.parse.html import parse_html
 
     fields, body = read_body(file.data)
     page = parse_html(body, file.settings)
@@ -58,9 +58,9 @@ PARSERS: dict[Format, Callable[[_File], Parsed]] = {
     "JSON": _lazy("text.records:parse_json", "text", "settings"),
     # YAML is kept as it was written, with its comments, and with no alias expanded.
     "YAML": _lazy("text.records:parse_source", "text", language="yaml"),
-    "notebook": _lazy("text.notebook:parse_notebook", "text"),
+    "notebook": _lazy("text.markdown:parse_notebook", "text"),
     "XML": _lazy("text.xml:parse_xml", "text", "settings"),
-    "CSV": _lazy("text.delimited:parse_delimited", "text"),
+    "CSV": _lazy("grid:parse_delimited", "text"),
     "EML": _lazy("mail:parse_eml", "data", "settings", "read_attachment"),
     "MSG": _lazy("mail:parse_msg", "data", "settings", "read_attachment"),
     "PDF": _lazy("pdf.parser:parse_pdf", "data", "settings"),

@@ -8,7 +8,7 @@ from typing import Any
 
 from ragline.pipeline.parse.blocks import Parsed, code_block
 from ragline.pipeline.parse.formats import Format
-from ragline.pipeline.parse.html.parser import parse_html
+from ragline.pipeline.parse.html import parse_html
 from ragline.pipeline.parse.office.package import properties_of
 from ragline.pipeline.parse.text.plain import read_body
 from ragline.schemas.document import Block

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ragline.pipeline.chunk.context import embedded_text
+from ragline.pipeline.chunk.spans import embedded_text
 from ragline.pipeline.embed import model_files
 from ragline.pipeline.embed.torch import open_folder, start_torch
 from ragline.pipeline.store import Found

@@ -1,14 +1,18 @@
-"""Parses Markdown. Blocks are slices of the source, so their markup is not rewritten."""
+"""Parses Markdown and Jupyter notebooks. Blocks are slices of the source, so no markup is rewritten."""
 
+import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from ragline.pipeline.parse.blocks import Parsed, code_block, one_line
 from ragline.pipeline.parse.text.plain import read_body
+from ragline.pipeline.parse.text.secrets import Redactor
 from ragline.schemas.document import Block
+from ragline.schemas.errors import Skipped
 
 _BLOCKS = MarkdownIt("commonmark").enable("table").disable(["inline", "text_join"])
 _INLINE = MarkdownIt("commonmark")
@@ -59,3 +63,29 @@ def _heading_text(heading: Token) -> str:
     parts = _INLINE.parseInline(_ANCHOR.sub("", heading.content))[0].children or []
     words = (part for part in parts if not (part.type == "html_inline" and _TAG.match(part.content)))
     return one_line("".join(" " if part.type.endswith("break") else part.content for part in words))
+
+
+def parse_notebook(text: str) -> Parsed:
+    notebook = json.loads(text, strict=False)
+    meta = notebook.get("metadata", {})
+    language = meta.get("language_info", {}).get("name") or meta.get("kernelspec", {}).get("language", "")
+    cells = [cell for sheet in notebook.get("worksheets", [notebook]) for cell in sheet["cells"]]
+    blocks: list[Block] = []
+    redactor = Redactor("")
+    for cell in cells:
+        source = "".join(cell.get("source") or cell.get("input") or "")
+        if cell["cell_type"] == "code":
+            blocks.append(code_block(redactor.code(source), language))
+        else:
+            blocks += markdown_blocks(source)
+        blocks += [code_block(_output(output)) for output in cell.get("outputs", [])]
+    if not any(block.text.strip() for block in blocks):
+        raise Skipped("empty")
+    properties = {"title": meta.get("title"), "author": meta.get("authors")}
+    return Parsed(blocks, properties=properties, warnings=redactor.warnings)
+
+
+def _output(output: dict[str, Any]) -> str:
+    if "ename" in output:
+        return f"{output['ename']}: {output.get('evalue', '')}"
+    return "".join(output.get("text") or output.get("data", {}).get("text/plain", ""))
