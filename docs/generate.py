@@ -60,7 +60,7 @@ def commands() -> dict[str, Any]:
 
 def cli_commands() -> str:
     every = commands()
-    shared = {param.opts[0]: param for each in every.values() for param in each.params if is_shared(param)}
+    shared = {param.opts[0]: param for param in every["sync"].params if is_shared(param)}
     parts = [" · ".join(f"[{name}](#{name})" for name in every) + "\n"]
     parts += ["## Shared options\n", parameters(shared[name] for name in _SHARED_OPTIONS)]
     for name, command in every.items():

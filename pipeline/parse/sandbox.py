@@ -84,7 +84,8 @@ class _Sandbox:
         # An installed plugin must be importable there as it is here.
         with_plugin = any(isinstance(code, Plugin) for _, _, code in tasks)
         paths = [os.path.abspath(path) for path in sys.path] if with_plugin else []
-        if self._process and settings.max_memory_mb < self._memory_mb:  # It may be using more already.
+        # A running process may already use more than a lower limit allows.
+        if settings.max_memory_mb < self._memory_mb and self._process and self._process.poll() is None:
             _end(self._process)
         process, self._memory_mb = self._running(), settings.max_memory_mb
         assert process.stdin and process.stdout
