@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.measure import table
 from ragline.pipeline.embed import embedder, reference, torch
-from ragline.pipeline.embed.onnx import cached, runtime
+from ragline.pipeline.embed.onnx import runtime
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.schemas.settings import EmbeddingSettings
 
@@ -59,7 +59,7 @@ def shares(graph: Path, inputs: list[list[int]]) -> list[str]:
 def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
     """A row for each table."""
     version = embedder.resolve(EmbeddingSettings(model=model))
-    if not (fast := cached.load(version)):
+    if not (fast := runtime.load(version)):
         raise SystemExit(f"{model} does not run on ONNX Runtime here. Hide any GPU: CUDA_VISIBLE_DEVICES=-1")
     original, tokenizer = (
         reference.ReferenceEmbedder(version),
@@ -68,7 +68,7 @@ def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
     torch.start_torch().set_num_threads(1)
     # A query is embedded on the calling thread, and is cut to the model's window.
     encoded = tokenizer.encode([version.query_prompt + text for text in texts])
-    inputs = [tokenizer.before + ids[: version.max_tokens] + tokenizer.after for ids in encoded]
+    inputs = [tokenizer.with_special(ids[: version.max_tokens]) for ids in encoded]
     seconds, cosines = np.zeros(2), []
     original.embed_query(texts[0]), fast.embed_query(texts[0])  # Warm up.
     for text in texts:
@@ -80,7 +80,7 @@ def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
     speeds = [f"{round(speed, -1):,.0f}" for speed in count / seconds]
     fidelity = f"{np.mean(cosines):.4f} / {min(cosines):.4f}"
     row: list[object] = [model, fast.runtime, f"{count:,}", *speeds, fidelity]
-    return row, [model, *shares(cached.location(version) / runtime.GRAPH, inputs)]
+    return row, [model, *shares(runtime.location(version) / runtime.GRAPH, inputs)]
 
 
 def main() -> None:

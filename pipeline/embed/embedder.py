@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
-from ragline.pipeline.embed import cache, model_files
-from ragline.pipeline.embed.tokenizer import count_with
-from ragline.pipeline.embed.version import resolve_local
+from ragline.pipeline.embed import cache, model_files, torch
+from ragline.pipeline.embed.tokenizer import count_with, load_tokenizer
 from ragline.pipeline.system.retries import Backoff, QuotaError
+from ragline.schemas.base import digest
+from ragline.schemas.errors import RaglineError
 from ragline.schemas.recipe import EmbeddingVersion
 from ragline.schemas.settings import EmbeddingSettings
 
@@ -37,7 +38,35 @@ def resolve(settings: EmbeddingSettings, known: Sequence[EmbeddingVersion] = ())
         from ragline.pipeline.embed import service
 
         return service.resolve(settings, settings.url, known)
-    return resolve_local(settings)
+    model, prompts = settings.model, (settings.query_prompt, settings.document_prompt)
+    revision = model_files.pin(model, settings.revision)
+    if any(prompts) and not model_files.takes_prompts(model_files.description(model, revision)):
+        raise RaglineError(
+            f"{model} takes no prompt: it pools the CLS token and has include_prompt off, so the first "
+            "token after the prompt would be pooled instead, which gives poor vectors.\n"
+            "Remove embedding.query_prompt and embedding.document_prompt, or choose another model."
+        )
+    key = digest("version", model, revision, *prompts)
+    return cache.remember(key, lambda: _describe(settings, revision), EmbeddingVersion.model_validate_json)
+
+
+def _describe(settings: EmbeddingSettings, revision: str) -> str:
+    """A local model's version, as JSON. The model is loaded only if its files do not give its shape."""
+    folder = model_files.description(settings.model, revision)
+    config = model_files.read_json(folder / "config_sentence_transformers.json")
+    query, document = model_files.read_prompts(settings, folder)
+    dimension = model_files.read_dimension(folder)
+    if not dimension or not (window := model_files.read_window(folder)):
+        loaded, limit = torch.open_model(settings.model, revision), model_files.UNLIMITED
+        dimension, window = len(loaded.encode_document("a")), int(min(loaded.max_seq_length or limit, limit))
+    return EmbeddingVersion(
+        model=settings.model,
+        revision=revision,
+        query_prompt=query,
+        document_prompt=document,
+        dimension=min(dimension, config.get("truncate_dim") or dimension),
+        max_tokens=window - load_tokenizer(settings.model, revision).overhead(query, document),
+    ).model_dump_json()
 
 
 def count_tokens(version: EmbeddingVersion, texts: Sequence[str]) -> list[int]:
@@ -60,8 +89,7 @@ def requests(version: EmbeddingVersion, settings: EmbeddingSettings, texts: Sequ
     if version.service:
         from ragline.pipeline.embed.service import ServiceEmbedder
 
-        embedder = ServiceEmbedder(version, version.service, settings)
-        return list(embedder.batches(texts, count_tokens(version, texts)))
+        return ServiceEmbedder(version, version.service, settings).batches(texts)
     return [list(texts)]
 
 
@@ -78,15 +106,12 @@ def wait_for_quota(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -
 
 @cache.load_once
 def _load_local(version: EmbeddingVersion, runtime: str) -> Embedder:
-    from ragline.pipeline.embed.onnx import cached
-    from ragline.pipeline.embed.reference import ReferenceEmbedder
+    from ragline.pipeline.embed import reference
+    from ragline.pipeline.embed.onnx.runtime import load as load_tuned
 
     model_files.check_unchanged(version.model, version.revision)
-    if runtime == "auto" and (tuned := cached.load(version)):
+    if runtime == "auto" and (tuned := load_tuned(version)):
         return tuned
-    original = ReferenceEmbedder(version)
-    if runtime != "auto" or original.model.device.type == "cpu":
-        return original
-    from ragline.pipeline.embed import gpu
-
-    return gpu.checked(version, original) or original
+    original = reference.ReferenceEmbedder(version)
+    on_gpu = runtime == "auto" and original.model.device.type != "cpu"
+    return (reference.in_half_precision(original) if on_gpu else None) or original

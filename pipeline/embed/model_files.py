@@ -1,11 +1,12 @@
-"""A model's files: a folder of the user's, or a snapshot in the Hugging Face cache."""
+"""Finds and reads a model's files: a folder of the user's, or a snapshot in the Hugging Face cache."""
 
 import hashlib
 import json
 import logging
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from ragline.pipeline.embed import cache
 from ragline.pipeline.system import children
 from ragline.schemas.base import digest
 from ragline.schemas.errors import RaglineError
+from ragline.schemas.settings import EmbeddingSettings
 
 _DESCRIPTION = ["*.json", "*vocab.txt", "*merges.txt", "*.model", "*.jinja"]
 _TOKENIZER = ["tokenizer.json", "*vocab.txt", "*merges.txt", "*.model"]
 _NOT_NEEDED = ["onnx/*", "openvino/*", "coreml/*"]  # Exports for other runtimes.
+UNLIMITED = 1_000_000  # A window of this many tokens stands for one that has no limit.
 
 
 def is_folder(model: str) -> bool:
@@ -76,17 +79,73 @@ def modules(folder: Path) -> list[dict[str, Any]]:
 
 def read_json(path: Path) -> Any:
     """Reads one of a model's JSON files. A missing file gives an empty dict."""
-    try:
+    with reading(path, OSError, ValueError):
         return json.loads(path.read_bytes()) if path.exists() else {}
-    except (OSError, ValueError) as error:
-        raise unreadable(path, error) from error
 
 
-def unreadable(path: Path, error: Exception) -> RaglineError:
-    return RaglineError(
-        f"The model at {path} cannot be loaded: {first_line(error)}\n"
-        "Check that it is a sentence-transformers model. If it is a damaged download, delete its folder."
+def read_prompts(settings: EmbeddingSettings, folder: Path | None) -> tuple[str, str]:
+    """The query prompt and the document prompt: as configured, or else the model's own."""
+    config = read_json(folder / "config_sentence_transformers.json") if folder else {}
+    prompts = config.get("prompts") or {}
+
+    def prompt(chosen: str | None, *names: str) -> str:
+        own = (prompts[name] for name in (*names, config.get("default_prompt_name")) if prompts.get(name))
+        return next(own, "") if chosen is None else chosen
+
+    query = prompt(settings.query_prompt, "query")
+    return query, prompt(settings.document_prompt, "document", "passage", "corpus")
+
+
+def read_window(folder: Path) -> int | None:
+    """The most tokens that the model reads, or None if its files do not say."""
+    first = modules(folder)[0]["folder"]
+    window = read_json(first / "sentence_bert_config.json").get("max_seq_length") or min(
+        read_json(first / "tokenizer_config.json").get("model_max_length") or UNLIMITED,
+        read_json(first / "config.json").get("max_position_embeddings") or UNLIMITED,
     )
+    return window if 0 < window < UNLIMITED else None
+
+
+def read_dimension(folder: Path) -> int | None:
+    """The dimension of an ordinary model: a transformer, pooling, and any dense layers. Else None."""
+    first, *rest = modules(folder)
+    kinds = {module["kind"] for module in rest}
+    if first["kind"] != "Transformer" or not kinds <= {"Pooling", "Dense", "Normalize"}:
+        return None
+    dimension = None
+    for module in rest:
+        config = read_json(module["folder"] / "config.json")
+        if module["kind"] == "Dense":
+            dimension = config.get("out_features")
+        elif module["kind"] == "Pooling":
+            width = config.get("embedding_dimension") or config.get("word_embedding_dimension", 0)
+            dimension = width * len(_pooling_modes(config))
+    return dimension
+
+
+def takes_prompts(folder: Path) -> bool:
+    """False where sentence-transformers would leave the CLS token out of pooling along with the prompt."""
+    configs = [read_json(m["folder"] / "config.json") for m in modules(folder) if m["kind"] == "Pooling"]
+    return all(config.get("include_prompt", True) for config in configs if "cls" in _pooling_modes(config))
+
+
+def _pooling_modes(config: dict[str, Any]) -> list[str]:
+    """A pooling module's modes. Older models have a flag for each, such as `pooling_mode_cls_token`."""
+    flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]
+    modes = config.get("pooling_mode") or [key.split("_")[2] for key in flags]
+    return [modes] if isinstance(modes, str) else modes
+
+
+@contextmanager
+def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Reports these errors as a model that cannot be loaded."""
+    try:
+        yield
+    except errors as error:
+        raise RaglineError(
+            f"The model at {path} cannot be loaded: {first_line(error)}\n"
+            "Check that it is a sentence-transformers model. If it is a damaged download, delete its folder."
+        ) from error
 
 
 def first_line(error: BaseException) -> str:
@@ -135,11 +194,8 @@ def _hash_folder(folder: Path) -> str:
         with (folder / name).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    try:
+    with reading(folder, OSError):
         stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in ((folder / n).stat() for n in names)]
         key = digest(str(folder), names, stats)
-        return str(
-            cache.remember(key, lambda: json.dumps(digest(names, [*map(hash_file, names)])), json.loads)
-        )
-    except OSError as error:
-        raise unreadable(folder, error) from error
+        found = cache.remember(key, lambda: json.dumps(digest(names, [*map(hash_file, names)])), json.loads)
+    return str(found)

@@ -30,9 +30,8 @@ def open_folder(model_class: Any, folder: Path, **options: Any) -> Any:
         level, hook = output.get_verbosity(), output.set_tqdm_hook(_hidden_bar)
         output.set_verbosity(logging.ERROR)
         try:
-            return model_class(str(folder), local_files_only=True, **options)
-        except Exception as error:  # Each module and file format has errors of its own.
-            raise model_files.unreadable(folder, error) from error
+            with model_files.reading(folder, Exception):  # Each module and file format has its own errors.
+                return model_class(str(folder), local_files_only=True, **options)
         finally:
             output.set_verbosity(level)
             output.set_tqdm_hook(hook)

@@ -1,6 +1,6 @@
 """What the runtimes share: the limits on a text's length, and the scaling of vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,20 +15,9 @@ Vectors = NDArray[np.float32]
 LONGEST_QUERY = 512
 
 
-def window(version: EmbeddingVersion) -> int:
-    """The most tokens that the model reads, with the prompt and without special tokens."""
-    tokenizer = load_tokenizer(version.model, version.revision)
-    return version.max_tokens + max(tokenizer.count([version.query_prompt, version.document_prompt]))
-
-
-def document_ids(version: EmbeddingVersion, texts: Sequence[str]) -> list[list[int]]:
-    """The token ids of each text, with the prompt in front. Raises DocumentError if one is too long."""
-    tokenizer = load_tokenizer(version.model, version.revision)
-    encoded = tokenizer.encode([version.document_prompt + text for text in texts])
-    longest, limit = max(map(len, encoded), default=0), window(version)
-    if longest > limit:
-        raise DocumentError("embed", f"a chunk has {longest} tokens, and {version.model} reads {limit}")
-    return encoded
+def check_lengths(model: str, counts: Iterable[int], limit: int) -> None:
+    if (longest := max(counts, default=0)) > limit:
+        raise DocumentError("embed", f"a chunk has {longest} tokens, and {model} reads {limit}")
 
 
 def shorten(text: str, limit: int, count: Callable[[Sequence[str]], list[int]]) -> str:
@@ -38,12 +27,27 @@ def shorten(text: str, limit: int, count: Callable[[Sequence[str]], list[int]]) 
     return text
 
 
-def unit(version: EmbeddingVersion, rows: ArrayLike) -> Vectors:
-    """Truncates a model's output to the version's dimension, and scales each row to length 1."""
-    vectors = np.array(rows, dtype=np.float32, ndmin=2)[:, : version.dimension]
-    if not np.isfinite(vectors).all():
-        raise RaglineError(f"{version.model} gave a vector that is not finite. Check the model's files.")
-    # A static model gives zeros for a text with no known token, and zeros have no direction.
-    vectors[~vectors.any(axis=1)] = 1
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    return vectors
+class LocalEmbedder:
+    """The base of the runtimes on this machine."""
+
+    def __init__(self, version: EmbeddingVersion) -> None:
+        self.version = version
+        self.tokenizer = load_tokenizer(version.model, version.revision)
+        prompt = max(self.tokenizer.count([version.query_prompt, version.document_prompt]))
+        self.window = version.max_tokens + prompt  # The most tokens that it reads, without special ones.
+
+    def document_ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's token ids, with the prompt and special tokens. Raises if a text is too long."""
+        encoded = self.tokenizer.encode([self.version.document_prompt + text for text in texts])
+        check_lengths(self.version.model, map(len, encoded), self.window)
+        return list(map(self.tokenizer.with_special, encoded))
+
+    def unit(self, rows: ArrayLike) -> Vectors:
+        """Truncates the model's output to the version's dimension, and scales each row to length 1."""
+        model, vectors = self.version.model, np.array(rows, np.float32, ndmin=2)[:, : self.version.dimension]
+        if not np.isfinite(vectors).all():
+            raise RaglineError(f"{model} gave a vector that is not finite. Check the model's files.")
+        # A static model gives zeros for a text with no known token, and zeros have no direction.
+        vectors[~vectors.any(axis=1)] = 1
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors

@@ -15,9 +15,9 @@ import numpy as np
 import psutil
 import pytest
 
-from ragline.pipeline.embed import bpe_lookup, cache, check, embedder
-from ragline.pipeline.embed.onnx import cached, quantise
-from ragline.pipeline.embed.tokenizer import load_tokenizer
+from ragline.pipeline.embed import cache, check, embedder
+from ragline.pipeline.embed.onnx import export, runtime
+from ragline.pipeline.embed.tokenizer import Lookup, load_tokenizer
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.recipe import EmbeddingVersion
 from ragline.schemas.settings import EmbeddingSettings
@@ -103,7 +103,7 @@ def test_later_runs_need_no_torch_and_no_network() -> None:
 
 def test_the_lookup_gives_the_full_tokenizers_ids(version: EmbeddingVersion) -> None:
     tokenizer = load_tokenizer(version.model, version.revision)
-    quick = bpe_lookup.Lookup(tokenizer.path)
+    quick = Lookup(tokenizer.path)
     odd = [unicodedata.normalize("NFD", TEXTS[1]), "-" * 500, " \t\r\n\n  ", "\x7f\ufffd", "aaaaaaa" * 9]
     for text in [*TEXTS, *check.CALIBRATION, *check.CHECK, *odd]:
         assert quick.encode(text) == tokenizer.full.encode(text, add_special_tokens=False).ids
@@ -114,7 +114,7 @@ def test_the_lookup_gives_the_full_tokenizers_ids(version: EmbeddingVersion) -> 
 
 def test_int8_weights_cannot_saturate() -> None:
     weight = np.random.default_rng(0).normal(size=(385, 64)).astype(np.float32)
-    integers, scale, _ = quantise.integer_weights(weight, "int8")
+    integers, scale, _ = export.integer_weights(weight, "int8")
     assert np.abs(integers[:-1:2].astype(int) + integers[1::2]).max() * 255 < 2**15
     assert np.abs(integers * scale - weight).max() <= scale.max() * 0.501
 
@@ -124,19 +124,19 @@ def test_int8_weights_cannot_saturate() -> None:
 def test_a_damaged_cache_is_made_again(
     version: EmbeddingVersion, damage: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    good = cached.location(version)
+    good = runtime.location(version)
     monkeypatch.setenv("RAGLINE_CACHE", str(tmp_path))
-    bad = shutil.copytree(good, cached.location(version))
+    bad = shutil.copytree(good, runtime.location(version))
     size = (bad / "weights").stat().st_size
-    os.truncate(bad / (cached.REPORT if damage == "report" else "weights"), 100)
+    os.truncate(bad / (runtime.REPORT if damage == "report" else "weights"), 100)
     if damage == "zeroed":
         os.truncate(bad / "weights", size)
 
     def build(function, version, draft):
-        return json.loads((shutil.copytree(good, draft, dirs_exist_ok=True) / cached.REPORT).read_text())
+        return json.loads((shutil.copytree(good, draft, dirs_exist_ok=True) / runtime.REPORT).read_text())
 
-    monkeypatch.setattr(cached.children, "call", build)
-    repaired = cached.load(version)
+    monkeypatch.setattr(runtime.children, "call", build)
+    repaired = runtime.load(version)
     assert repaired
     assert np.array_equal(
         repaired.embed_query("leave"), embedder.load(version, SETTINGS).embed_query("leave")
@@ -150,7 +150,7 @@ def test_an_unwritable_cache_gives_one_message(
     (tmp_path / "file").touch()
     monkeypatch.setenv("RAGLINE_CACHE", str(tmp_path / "file"))
     with pytest.raises(RaglineError, match="set RAGLINE_CACHE"):
-        cached.load(version)
+        runtime.load(version)
 
 
 def test_a_model_that_cannot_be_downloaded_gives_one_message(tmp_path: Path) -> None:
@@ -178,4 +178,4 @@ def test_a_stopped_preparation_leaves_no_child_and_no_model(stop: signal.Signals
         while child.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
             time.sleep(0.02)
-    assert not any(tmp_path.glob(f"models/*/{cached.REPORT}"))
+    assert not any(tmp_path.glob(f"models/*/{runtime.REPORT}"))

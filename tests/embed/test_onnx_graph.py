@@ -11,8 +11,8 @@ import torch
 from sentence_transformers.sentence_transformer.modules import Pooling
 from transformers import AutoConfig, AutoModel
 
-from ragline.pipeline.embed.onnx import export, optimise, quantise, runtime
-from ragline.pipeline.embed.onnx.graph import Editor
+from ragline.pipeline.embed.onnx import export, runtime
+from ragline.pipeline.embed.onnx.graph import Editor, without_copies, without_waste
 from ragline.pipeline.embed.vectors import Vectors
 
 TEXTS = [np.random.default_rng(0).integers(3, 100, size).tolist() for size in (41, 1, 2, 6, 20)]
@@ -61,8 +61,8 @@ def embed(path: Path) -> Vectors:
 
 def test_the_attention_rewrites_change_no_result(exported: Exported, tmp_path: Path) -> None:
     model = onnx.load_from_string(exported.model.SerializeToString())
-    Editor(model.graph, "layout").rewrite(optimise.without_copies)
-    Editor(model.graph, "attention").rewrite(optimise.without_waste)
+    Editor(model.graph, "layout").rewrite(without_copies)
+    Editor(model.graph, "attention").rewrite(without_waste)
     onnx.save(model, tmp_path / runtime.GRAPH)
     assert np.allclose(embed(tmp_path / runtime.GRAPH), exported.expected, atol=1e-4)
 
@@ -70,7 +70,7 @@ def test_the_attention_rewrites_change_no_result(exported: Exported, tmp_path: P
 @pytest.mark.parametrize("form", ["int8", "uint8"])
 def test_an_integer_form_is_close_and_lean(exported: Exported, form: str, tmp_path: Path) -> None:
     (tmp_path / "out").mkdir()
-    quantise.save(exported.model, exported.peaks, form, tmp_path / runtime.GRAPH)
+    export.save(exported.model, exported.peaks, form, tmp_path / runtime.GRAPH)
     runtime.open_session(tmp_path / runtime.GRAPH, optimise_into=tmp_path / "out")
     errors = np.linalg.norm(embed(tmp_path / "out" / runtime.GRAPH) - exported.expected, axis=1)
     assert (errors / np.linalg.norm(exported.expected, axis=1)).max() < 0.06

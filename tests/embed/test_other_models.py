@@ -10,7 +10,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, StaticEmbedding
 
 from ragline.pipeline.embed import embedder, model_files
-from ragline.pipeline.embed.onnx import build
+from ragline.pipeline.embed.onnx.runtime import build
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.schemas.errors import DocumentError, RaglineError
 from ragline.schemas.settings import EmbeddingSettings
@@ -72,7 +72,7 @@ def test_a_model_that_will_not_export_falls_back(tmp_path: Path) -> None:
     SentenceTransformer(modules=[static]).save(str(tmp_path / "static"), create_model_card=False)
     version = embedder.resolve(EmbeddingSettings(model=str(tmp_path / "static")))
     (tmp_path / "out").mkdir()
-    assert build.prepare(version, tmp_path / "out")["runtime"] == "sentence-transformers"
+    assert build(version, tmp_path / "out")["runtime"] == "sentence-transformers"
     vectors = embedder.load(version, MINILM).embed_documents([*TEXTS, ""])
     assert vectors.shape == (3, 16)
     assert np.allclose(np.linalg.norm(vectors, axis=1), 1)
