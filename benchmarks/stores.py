@@ -13,7 +13,7 @@ from benchmarks.measure import STAND_IN, measure, points_of, table
 from ragline.pipeline.embed import bm25, embedder
 from ragline.pipeline.store import Point, Query, Where
 from ragline.pipeline.store.edge.store import EdgeStore
-from ragline.pipeline.store.server import wire
+from ragline.pipeline.store.server import client
 from ragline.schemas.config import Config
 from ragline.schemas.ledger import OwnerMark
 
@@ -46,13 +46,13 @@ def main() -> None:
         points, edge = points_of(folder), EdgeStore(folder / "edge", version)
         edge.create(OwnerMark("", 0))
         local = QdrantClient(path=str(folder / "local"))
-        local.create_collection("points", **wire.collection(config.qdrant, version.dimension))
+        local.create_collection("points", **client.collection(config.qdrant, version.dimension))
         figures = {
             "Qdrant Edge": row(points, lambda: edge.upsert(points), edge.search),
             "Local mode": row(
                 points,
-                lambda: [local.upsert("points", batch) for batch in wire.batches(points)],
-                lambda queries: local.query_batch_points("points", list(map(wire.request, queries))),
+                lambda: [local.upsert("points", batch) for batch in client.batches(points)],
+                lambda queries: local.query_batch_points("points", list(map(client.request, queries))),
             ),
         }
         edge.close()

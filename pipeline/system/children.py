@@ -48,9 +48,8 @@ def call(function: str, /, *args: Any, **kwargs: Any) -> Any:
     if status == -signal.SIGINT:
         raise KeyboardInterrupt
     if status:
-        raise ChildProcessError(
-            f"its process ended with {'signal' if status < 0 else 'status'} {abs(status)}"
-        )
+        ending = f"signal {-status}" if status < 0 else f"status {status}"
+        raise ChildProcessError(f"its process ended with {ending}")
     if isinstance(result := pickle.loads(answer), Exception):
         raise result
     return result

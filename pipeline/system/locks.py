@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from ragline.schemas.errors import TransientError
 
@@ -21,23 +21,18 @@ class FairLock:
     """
 
     def __init__(self, path: Path) -> None:
+        self.path = f"{path}.lock"
         self._gate = FileLock(f"{path}.gate", thread_local=False)
-        self._lock = FileLock(f"{path}.lock", thread_local=False)
+        self._lock = FileLock(self.path, thread_local=False)
 
-    def acquire(self, deadline: float | None = None) -> None:
+    def acquire(self, deadline: float | None = None) -> AcquireReturnProxy:
         """Waits for the lock until `deadline`, a value of `time.monotonic`, and by default for 10 minutes."""
         deadline = deadline or time.monotonic() + _PATIENCE
         try:
             with self._gate.acquire(max(0, deadline - time.monotonic()), _POLL):
-                self._lock.acquire(max(0, deadline - time.monotonic()), _POLL)
+                return self._lock.acquire(max(0, deadline - time.monotonic()), _POLL)
         except Timeout as error:
-            raise self.busy() from error
-
-    def busy(self) -> TransientError:
-        return TransientError(
-            f"Another Ragline process has held {self._lock.lock_file} for too long. "
-            "Check that it is not suspended, then try again."
-        )
+            raise held_too_long(self.path) from error
 
     def release(self) -> None:
         self._lock.release()
@@ -47,6 +42,11 @@ class FairLock:
         with suppress(FileNotFoundError), open(self._gate.lock_file, "rb") as gate:
             return not try_lock(gate.fileno())
         return False
+
+
+def held_too_long(path: str) -> TransientError:
+    advice = "Check that it is not suspended, then try again."
+    return TransientError(f"Another Ragline process has held {path} for too long. {advice}")
 
 
 def try_lock(handle: int) -> bool:
@@ -59,9 +59,5 @@ def try_lock(handle: int) -> bool:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    lock = FairLock(path)
-    lock.acquire()
-    try:
+    with FairLock(path).acquire():
         yield
-    finally:
-        lock.release()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from ragline.pipeline.converge.generations import check_ready, require_live
-from ragline.pipeline.store.edge import optimiser, store
+from ragline.pipeline.store.edge import store, upkeep
 from ragline.pipeline.store.edge.shard import Shard
 from ragline.pipeline.system import locks
 from ragline.schemas.errors import CollectionLost, TransientError
@@ -25,7 +25,7 @@ def shard(home):
 
 @pytest.mark.parametrize("half", [0, 1])
 def test_reconcile_finds_and_repairs_a_damaged_inverted_index(home, shard, half):
-    optimiser.optimise(str(shard), 64)
+    upkeep.optimise_in_place(shard, 64)
     home.run("reconcile", "--dry-run")
     [file] = shard.rglob("inverted_index.dat")
     size = file.stat().st_size // 2

@@ -13,7 +13,7 @@ import pytest
 
 from ragline.pipeline.converge.points import checksum
 from ragline.pipeline.store import Query, Where, scroll
-from ragline.pipeline.store.edge import optimiser, shard_files, upkeep
+from ragline.pipeline.store.edge import shard_files, upkeep
 from ragline.pipeline.store.edge.shard import Shard
 from ragline.pipeline.store.edge.store import EdgeStore
 from ragline.pipeline.store.edge.upkeep import Upkeep
@@ -57,7 +57,7 @@ def optimised(folder):
 
 
 def copy_left(folder):
-    return Upkeep(folder).folder.exists()
+    return Upkeep(Shard(folder)).folder.exists()
 
 
 def payloads(store):
@@ -157,8 +157,8 @@ def test_the_graph_finds_what_exact_search_does_for_a_narrow_reader(folder, monk
     queries = [Query(vector(), Where([("acl", ["group1"])]), ALL, 10) for _ in range(20)]
     exact = found()
     store.close()
-    monkeypatch.setattr(optimiser, "_EXACT_POINTS", 160)
-    optimiser.optimise(str(folder), 16)
+    monkeypatch.setattr(upkeep, "_EXACT_POINTS", 160)
+    upkeep.optimise_in_place(folder, 16)
     assert optimised(folder) and len(found() & exact) >= 0.9 * len(exact) == 180
     store.close()
 
@@ -173,7 +173,7 @@ def test_a_purge_drop_or_new_shard_cancels_it(store, other, folder, action, capl
     assert secrets()
     with ThreadPoolExecutor() as pool:
         upkeep = pool.submit(store.optimise)
-        wait_for((Upkeep(folder).folder / "log").exists)
+        wait_for((Upkeep(Shard(folder)).folder / "log").exists)
         other.delete([id_of(999)])
         other.create(MARK) if action == "create" else getattr(other, action)()
         assert not copy_left(folder) and not secrets()
@@ -204,7 +204,7 @@ EdgeStore(folder, EMBEDDING).optimise()
 @pytest.mark.parametrize("moment", ["child", "shard", "copy"])
 def test_a_kill_leaves_a_whole_shard_and_the_next_run_clears_up(store, folder, moment):
     def claimable():
-        with Upkeep(folder).claim() as claim:
+        with Upkeep(Shard(folder)).claim() as claim:
             return claim is not None
 
     before = payloads(store)
@@ -212,14 +212,14 @@ def test_a_kill_leaves_a_whole_shard_and_the_next_run_clears_up(store, folder, m
     run = subprocess.run([sys.executable, "-c", KILLED, folder, moment], cwd=Path(__file__).parents[2])
     assert run.returncode == -signal.SIGKILL and copy_left(folder)
     wait_for(claimable)  # The child holds the claim for as long as it lives.
-    assert moment != "child" or not optimised(Upkeep(folder).copy)
+    assert moment != "child" or not optimised(Upkeep(Shard(folder)).copy)
     assert store.exists() and payloads(store) == before
     store.optimise()
     assert optimised(folder) and not copy_left(folder) and payloads(store) == before
 
 
 def test_it_is_skipped_while_another_does_it_or_the_disk_is_short(store, folder, monkeypatch, caplog):
-    with Upkeep(folder).claim():
+    with Upkeep(Shard(folder)).claim():
         store.optimise()
     usage = shutil.disk_usage(folder)._replace(free=100 * 2**20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)

@@ -13,8 +13,7 @@ from typing import BinaryIO
 import qdrant_edge as edge
 
 from ragline.pipeline.store.edge import shard_files
-from ragline.pipeline.store.edge.upkeep import Upkeep, read_tally, write_tally
-from ragline.pipeline.system.locks import FairLock
+from ragline.pipeline.system.locks import FairLock, held_too_long
 from ragline.schemas.errors import CollectionLost, TransientError
 
 PAGE = 500
@@ -27,7 +26,7 @@ class Shard:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.upkeep = Upkeep(folder)
+        self._config_path = folder / shard_files.CONFIG
         self._lock = FairLock(folder)
         self._mutex = threading.RLock()
         self._open: edge.EdgeShard | None = None
@@ -35,21 +34,20 @@ class Shard:
         self._holds = 0  # The depth of nested `held` blocks.
 
     def exists(self) -> bool:
-        config = self.folder / shard_files.CONFIG
-        if config.exists():
+        if self._config_path.exists():
             return True
         if not self.folder.parent.exists():
             return False
         with self.held():  # An upkeep may be between its two renames, or have died there.
-            self.upkeep.recover()
-            return config.exists()
+            shard_files.recover(self.folder)
+            return self._config_path.exists()
 
     @contextmanager
     def held(self, patience: float | None = None) -> Iterator[None]:
         """Excludes other threads and processes. The file lock is kept afterwards if the shard is open."""
         deadline = None if patience is None else time.monotonic() + patience
         if not self._mutex.acquire(timeout=-1 if patience is None else patience):
-            raise self._lock.busy()  # Another of our threads is waiting for the file lock.
+            raise held_too_long(self._lock.path)  # Another of our threads is waiting for the file lock.
         try:
             if not self._holds:
                 if self._open and (self._lock.wanted() or self._deleted()):
@@ -67,13 +65,6 @@ class Shard:
             self._mutex.release()
 
     @contextmanager
-    def closed(self) -> Iterator[None]:
-        """Holds the shard and closes it, so that its folder can be moved or deleted."""
-        with self.held():
-            self.close()
-            yield
-
-    @contextmanager
     def opened(self, patience: float | None = None) -> Iterator[edge.EdgeShard]:
         """Holds the shard and yields Edge's handle. `patience` is the most seconds to wait for it."""
         with self.held(patience), self.explained():
@@ -85,7 +76,7 @@ class Shard:
                 if self._free() < SPARE_BYTES and not shard_files.can_be_mapped(self.folder):
                     raise self._full(SPARE_BYTES)
                 self._open = edge.EdgeShard.load(str(self.folder))
-                self._config = (self.folder / shard_files.CONFIG).open("rb")
+                self._config = self._config_path.open("rb")
                 threading.Thread(target=self._give_way, args=[self._open], daemon=True).start()
             yield self._open
 
@@ -137,7 +128,7 @@ class Shard:
     def _deleted(self) -> bool:
         """Whether the open shard was deleted or replaced on disk. Edge would go on serving from memory."""
         try:
-            found = (self.folder / shard_files.CONFIG).stat()
+            found = self._config_path.stat()
         except FileNotFoundError:
             return True
         return not (self._config and os.path.samestat(found, os.fstat(self._config.fileno())))
@@ -151,7 +142,13 @@ class Shard:
                     self.close()
 
 
-def add_changes(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
-    """Adds changes to the shard's tally. If a crash has lost the tally, every point counts as a change."""
-    points, tally = shard.info().points_count, read_tally(folder)
-    write_tally(folder, points, tally[1] + changes if tally else points)
+def copy_records(records: list[edge.Record], target: edge.EdgeShard) -> None:
+    if points := [edge.Point(record.id, record.vector or {}, record.payload) for record in records]:
+        target.update(edge.UpdateOperation.upsert_points(points))
+
+
+def commit(folder: Path, shard: edge.EdgeShard, changes: int) -> None:
+    """Flushes the shard and adds to its tally. If a crash has lost that, every point counts as a change."""
+    shard.flush()
+    points, tally = shard.info().points_count, shard_files.read_tally(folder)
+    shard_files.write_tally(folder, points, tally[1] + changes if tally else points)

@@ -4,6 +4,7 @@ import errno
 import mmap
 import os
 import shutil
+import struct
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from ragline.schemas.ledger import OwnerMark
 
 CONFIG = "edge_config.json"
 UPKEEP = ".upkeep"  # The suffix of the folder in which a shard's copy is optimised.
+_TALLY = struct.Struct("<QQ")
 _BLOCK = 2**20
 _MADV_POPULATE_READ = 22  # Linux 5.14 or later.
 
@@ -34,22 +36,38 @@ def read_mark(shard: Path) -> OwnerMark | None:
         return None
 
 
-def write_mark(shard: Path, mark: OwnerMark) -> None:
-    """Saves a mark, unless that ledger has a later one. Call it under the ledger's write lock."""
-    old = read_mark(shard)
-    if not old or old.ledger != mark.ledger or old.commit < mark.commit:
-        draft = mark_file(shard).with_suffix(".draft")
-        draft.write_text(f"{mark.ledger} {mark.commit}\n")
-        draft.replace(mark_file(shard))
-
-
 def mark_file(shard: Path) -> Path:
     return shard.with_name(f"{alias_of(shard)}.mark")
 
 
+def read_tally(shard: Path) -> tuple[int, int] | None:
+    """The number of points in the shard, and how many were written or deleted since its last upkeep."""
+    try:
+        return _TALLY.unpack((shard / "ragline_tally").read_bytes())
+    except (FileNotFoundError, struct.error):
+        return None
+
+
+def write_tally(shard: Path, points: int, changes: int) -> None:
+    with open(os.open(shard / "ragline_tally", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(_TALLY.pack(points, changes))
+        file.truncate()
+
+
+def upkeep_folder(shard: Path) -> Path:
+    return shard.with_name(shard.name + UPKEEP)
+
+
+def recover(shard: Path) -> None:
+    """Puts the shard back if a crash interrupted an upkeep's swap. Call it under the shard's lock."""
+    old, copy = upkeep_folder(shard) / "old", upkeep_folder(shard) / "copy"
+    if old.exists() and copy.exists() and not shard.exists():
+        old.rename(shard)
+
+
 def remove(folder: Path) -> None:
-    (folder / CONFIG).unlink(missing_ok=True)  # First, so that a half-removed shard counts as gone.
     if folder.exists():
+        (folder / CONFIG).unlink(missing_ok=True)  # First, so that a half-removed shard counts as gone.
         shutil.rmtree(folder)
 
 
@@ -100,17 +118,14 @@ def mirror(source: Path, target: Path, since: float = 0) -> None:
                 _copy(old, new)
 
 
-def make_durable(folder: Path) -> None:
-    for path in [*folder.rglob("*"), folder]:
-        sync(path)
-
-
-def sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+def sync(*paths: Path) -> None:
+    """Makes these files and folders durable."""
+    for path in paths:
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def _copy(source: Path, target: Path) -> None:

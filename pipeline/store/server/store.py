@@ -1,6 +1,6 @@
 """A Qdrant server: a collection for each generation, and an alias for the live one.
 
-qdrant-client is slow to import, so the modules that need it are imported by the first request.
+qdrant-client is slow to import, so client.py, which needs it, is imported by the first request.
 """
 
 import logging
@@ -50,26 +50,26 @@ class ServerStore:
         return self._state() in ("loading", "ready")
 
     def create(self, mark: OwnerMark) -> None:
-        from ragline.pipeline.store.server import client, wire
+        from ragline.pipeline.store.server import client
 
         self.drop()
         embedding = self._embedding.model_dump() | {"version": self._embedding.id}
         metadata = {f"embedding_{key}": value for key, value in embedding.items()}
         metadata |= {_LEDGER: mark.ledger, _COMMIT: mark.commit, _STATE: "creating"}
-        layout = wire.collection(self._settings, self._embedding.dimension)
+        layout = client.collection(self._settings, self._embedding.dimension)
         with suppress(client.Conflict):  # An earlier attempt created it, and its reply was lost.
             self._client.create_collection(self._name, metadata=metadata, **layout)
-        for field, schema in wire.indexes().items():
+        for field, schema in client.indexes().items():
             self._confirm(self._writer.create_payload_index(self._name, field, schema, **_DURABLE))
         self._writer.update_collection(self._name, metadata={_STATE: "loading"})
 
     def upsert(self, points: Sequence[Point]) -> None:
-        from ragline.pipeline.store.server import wire
+        from ragline.pipeline.store.server import client
 
         check_points(points, self._embedding.dimension)
-        client = self._writer
-        for batch in wire.batches(points, self._limits.get("upsert_max_batchsize")):
-            self._confirm(client.upsert(self._name, batch, **_DURABLE))
+        writer = self._writer  # This reads the limits too.
+        for batch in client.batches(points, self._limits.get("upsert_max_batchsize")):
+            self._confirm(writer.upsert(self._name, batch, **_DURABLE))
 
     def delete(self, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), _IDS):
@@ -77,9 +77,9 @@ class ServerStore:
             self._confirm(self._writer.delete(self._name, some, **_DURABLE))
 
     def search(self, queries: Sequence[Query]) -> list[list[Found]]:
-        from ragline.pipeline.store.server import wire
+        from ragline.pipeline.store.server import client
 
-        requests = [wire.request(query, self._limits) for query in queries]
+        requests = [client.request(query, self._limits) for query in queries]
         answers = self._client.query_batch_points(self._name, requests) if requests else []
         return [[Found(str(hit.id), hit.score, hit.payload or {}) for hit in hits.points] for hits in answers]
 
@@ -93,7 +93,7 @@ class ServerStore:
 
     def marks(self) -> list[OwnerMark]:
         name, aliased = self._behind_alias()
-        own = aliased if name == self._name else self._own_metadata()
+        own = aliased if name == self._name else self._metadata()
         marks = [OwnerMark(own[_LEDGER], own[_COMMIT])] if own else []
         if marks and (latest := self._latest_mark) and latest.ledger == marks[0].ledger:
             marks = [max(marks[0], latest)]  # Our latest mark may be deferred, or this peer may lag.
@@ -122,18 +122,19 @@ class ServerStore:
 
     def take_alias(self) -> None:
         """Overwrites the alias with CreateAlias alone. A delete first could leave no alias on failure."""
-        from ragline.pipeline.store.server import wire
+        from qdrant_client import models
 
         self._behind_alias()  # Raises if another app owns the alias.
         self._send_last_mark()
-        self._writer.update_collection_aliases([wire.alias(self._settings.alias, self._name)])
+        alias = models.CreateAlias(collection_name=self._name, alias_name=self._settings.alias)
+        self._writer.update_collection_aliases([models.CreateAliasOperation(create_alias=alias)])
 
     def optimise(self) -> None:
-        from ragline.pipeline.store.server import wire
+        from qdrant_client import models
 
         self._send_last_mark()
         if self._state() == "loading":
-            graph = wire.graph(_HNSW_LINKS)
+            graph = models.HnswConfigDiff(m=_HNSW_LINKS)
             self._writer.update_collection(self._name, hnsw_config=graph, metadata={_STATE: "ready"})
 
     def scrub(self) -> None:
@@ -142,7 +143,7 @@ class ServerStore:
     def drop(self) -> None:
         with self._marking:
             self._latest_mark, self._mark_is_unsent = None, False
-        if self._own_metadata():
+        if self._metadata():
             self._ours = False
             self._client.delete_collection(self._name)
 
@@ -156,25 +157,24 @@ class ServerStore:
 
     @property
     def _client(self) -> "QdrantClient":
-        from ragline.pipeline.store.server.client import check_version, connect
+        from ragline.pipeline.store.server.client import connect
 
         if (client := self._connected) is None:
-            check_version(client := connect(self._settings), self._settings)
-            self._connected = client
+            self._connected = client = connect(self._settings)
         return client
 
     @property
     def _writer(self) -> "QdrantClient":
         """The client, after checking that the collection does not belong to another app."""
         if not self._ours:
-            self._own_metadata()
+            self._metadata()
         return self._client
 
     def _send_last_mark(self) -> None:
         """Writes the deferred mark. This runs outside the write lock, so it never replaces a newer mark."""
         with self._marking:
             if self._mark_is_unsent and (mark := self._latest_mark):
-                found = self._own_metadata()
+                found = self._metadata()
                 if found.get(_LEDGER) == mark.ledger and found[_COMMIT] < mark.commit:
                     self._client.update_collection(self._name, metadata={_COMMIT: mark.commit})
             self._mark_is_unsent, self._defer_marks_until = False, 0.0
@@ -183,27 +183,24 @@ class ServerStore:
         """The collection's state. `creating` is read again, since it may come from a lagging peer."""
         backoff = Backoff(LAG_PAUSES)
         while True:
-            state: str | None = self._own_metadata().get(_STATE)
+            state: str | None = self._metadata().get(_STATE)
             if state != "creating" or not backoff.wait():
                 return state
-
-    def _own_metadata(self) -> dict[str, Any]:
-        return self._metadata(self._name, f"The collection {self._name}")
 
     def _behind_alias(self) -> tuple[str | None, dict[str, Any]]:
         """The name and metadata of the collection that the alias points to."""
         alias = self._settings.alias
         for found in self._client.get_aliases().aliases:
             if found.alias_name == alias:
-                name = found.collection_name
-                return name, self._metadata(name, f"The alias {alias} points to {name}, which")
+                return found.collection_name, self._metadata(found.collection_name)
         # Not `collection_exists`, which also says yes to an alias that was made a moment ago.
         if any(found.name == alias for found in self._client.get_collections().collections):
             raise _not_ours(f"{alias} is the name of a collection, so it cannot be Ragline's alias")
         return None, {}
 
-    def _metadata(self, name: str, subject: str) -> dict[str, Any]:
-        """A collection's metadata, which is empty if it does not exist. Raises if another app made it."""
+    def _metadata(self, aliased: str | None = None) -> dict[str, Any]:
+        """This or the aliased collection's metadata: empty if it is gone. Raises if another app made it."""
+        name, alias = aliased or self._name, self._settings.alias
         try:
             config = self._client.get_collection(name).config
         except CollectionLost:
@@ -214,6 +211,7 @@ class ServerStore:
             self._ours = ours
             self._limits = strict.model_dump(exclude_none=True) if strict and strict.enabled else {}
         if not ours:
+            subject = f"The alias {alias} points to {name}, which" if aliased else f"The collection {name}"
             raise _not_ours(f"{subject} was not made by Ragline")
         return metadata
 
