@@ -1,8 +1,6 @@
 """The texts that calibrate a quantised model, and those that compare a fast runtime with the reference."""
 
-from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.pipeline.embed.vectors import Vectors
-from ragline.schemas.recipe import EmbeddingVersion
 
 CANARY = "Nghỉ phép: 12 days"  # Embedded whenever a cached model is opened, to detect damaged weights.
 
@@ -57,14 +55,3 @@ LEAST_COSINE = 0.994
 
 def passes(cosines: Vectors) -> bool:
     return bool(cosines.mean() >= MEAN_COSINE and cosines.min() >= LEAST_COSINE)
-
-
-def documents(version: EmbeddingVersion, texts: list[str] = CHECK) -> list[str]:
-    """The texts, shortened to fit the model's window."""
-    tokenizer = load_tokenizer(version.model, version.revision)
-    fitted = []
-    for text in texts:
-        while len(tokenizer.encode([text])[0]) >= version.max_tokens:
-            text = text[: len(text) * 9 // 10]
-        fitted.append(text)
-    return fitted

@@ -45,7 +45,7 @@ class ReferenceEmbedder(LocalEmbedder):
 
 def in_half_precision(original: ReferenceEmbedder) -> "HalfEmbedder | None":
     """The half-precision embedder, or None if its vectors differ too much from the original's."""
-    documents = check.documents(original.version)
+    documents = list(map(original.fit, check.CHECK))
     try:
         candidate = HalfEmbedder(original)
         cosines = (candidate.embed_documents(documents) * original.embed_documents(documents)).sum(axis=1)

@@ -42,6 +42,12 @@ class LocalEmbedder:
         check_lengths(self.version.model, map(len, encoded), self.window)
         return list(map(self.tokenizer.with_special, encoded))
 
+    def fit(self, text: str) -> str:
+        """Shortens one of the built-in texts of check.py until it fits the window."""
+        while self.tokenizer.count([text])[0] >= self.version.max_tokens:
+            text = text[: len(text) * 9 // 10]
+        return text
+
     def unit(self, rows: ArrayLike) -> Vectors:
         """Truncates the model's output to the version's dimension, and scales each row to length 1."""
         model, vectors = self.version.model, np.array(rows, np.float32, ndmin=2)[:, : self.version.dimension]

@@ -17,7 +17,7 @@ def small():
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(reference, "_BATCH_TOKENS", 128)
-    monkeypatch.setattr(check, "documents", lambda version: check.QUERIES)
+    monkeypatch.setattr(check, "CHECK", check.QUERIES)
 
 
 def test_a_vector_is_close_to_fp32_and_does_not_depend_on_its_batch(small):

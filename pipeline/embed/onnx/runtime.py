@@ -156,9 +156,9 @@ def build(version: EmbeddingVersion, folder: Path) -> dict[str, Any]:
         return report
     from ragline.pipeline.embed.onnx import export
 
-    documents = check.documents(version)
+    documents = list(map(original.fit, check.CHECK))
     expected = _vectors(original, documents)
-    samples = original.document_ids(check.documents(version, check.CALIBRATION))
+    samples = original.document_ids(list(map(original.fit, check.CALIBRATION)))
     with TemporaryDirectory(dir=folder) as work, _recording_failure(checks, "export", folder):
         graph, peaks = export.export(original.model, samples)
         del original

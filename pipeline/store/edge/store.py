@@ -7,17 +7,7 @@ from typing import Any
 
 import qdrant_edge as edge
 
-from ragline.pipeline.store import (
-    Condition,
-    Found,
-    Point,
-    Query,
-    Sparse,
-    Where,
-    check_points,
-    native_id,
-    read_point,
-)
+from ragline.pipeline.store import Condition, Found, Point, Query, Where, check_points, native_id, read_point
 from ragline.pipeline.store.edge import shard_files
 from ragline.pipeline.store.edge.shard import PAGE, Shard, commit, copy_records
 from ragline.pipeline.store.edge.upkeep import Upkeep
@@ -166,7 +156,7 @@ def _request(query: Query) -> edge.QueryRequest:
     return edge.QueryRequest(query.limit, query=nearest, params=params, **options)
 
 
-def _sparse(vector: Sparse) -> edge.SparseVector:
+def _sparse(vector: dict[int, float]) -> edge.SparseVector:
     return edge.SparseVector(list(vector), list(vector.values()))
 
 
