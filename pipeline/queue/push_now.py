@@ -1,7 +1,6 @@
 """Pushes a document with no server: it goes into the durable queue, and the caller runs its job."""
 
 import time
-from collections.abc import Sequence
 from typing import cast
 
 from ragline.pipeline.executor import Executor, Progress
@@ -14,7 +13,7 @@ from ragline.pipeline.queue.worker import Worker
 from ragline.pipeline.run import Run
 from ragline.schemas.access import Sidecar
 from ragline.schemas.errors import RaglineError, TransientError
-from ragline.schemas.jobs import Job, Outcome, UpdateRequest
+from ragline.schemas.jobs import Job, Outcome
 from ragline.schemas.reports import SyncReport
 from ragline.schemas.urls import source_type
 
@@ -25,8 +24,7 @@ def push_and_index(
     """Stores a document, or with no data its deletion, and returns once its job has been tried."""
     kb.check_owner()
     record_if_new(Run(kb))
-    with kb.ledger.begin() as db:
-        source = find_source(records.sources(db), name)
+    source = find_source(kb.ledger.query(records.sources), name)
     if source_type(source.settings.url) != "push":
         raise RaglineError(f'{name} takes no pushes, as its url is not "push:".')
     accepted = accept_push(kb, source, path, data, sidecar, version, None)
@@ -41,15 +39,10 @@ def push_and_index(
 
 def _work_until_tried(kb: KnowledgeBase, job_id: str) -> Job:
     """Runs the jobs that are due, oldest first, until this one has had its first try."""
-
-    def update(request: UpdateRequest, _: Sequence[Job]) -> SyncReport:
-        return cast(SyncReport, execute(kb, request, Executor(), Progress(), None))
-
-    worker = Worker(kb, update)
+    worker = Worker(kb, lambda request, _: cast(SyncReport, execute(kb, request, Executor(), Progress())))
     while True:
-        with kb.ledger.begin() as db:
-            if not (job := jobs.find(db, job_id)):
-                raise RaglineError("The source was purged while this push was under way.")
+        if not (job := kb.ledger.query(jobs.find, job_id)):
+            raise RaglineError("The source was purged while this push was under way.")
         if job.state == "done":
             worker.tend()
         if job.attempts and job.state != "running":

@@ -7,6 +7,8 @@ from contextvars import Context
 from threading import Event, Thread
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from ragline.pipeline.converge.converge import catch_up
 from ragline.pipeline.converge.generations import ensure_live, is_refilling, point_alias
 from ragline.pipeline.knowledge_base import KnowledgeBase
@@ -26,6 +28,7 @@ _log = logging.getLogger("ragline")
 
 
 class _Result(NamedTuple):
+    job: Job
     outcomes: dict[str, Outcome]
     obstacle: tuple[str, bool] | None  # Why the job is not done, and whether a retry may help.
 
@@ -44,9 +47,7 @@ class Worker:
     return to the queue.
     """
 
-    def __init__(
-        self, kb: KnowledgeBase, update: Callable[[UpdateRequest, Sequence[Job]], SyncReport]
-    ) -> None:
+    def __init__(self, kb: KnowledgeBase, update: Callable[[UpdateRequest, list[Job]], SyncReport]) -> None:
         self._kb = kb
         self._update = update
         self._stopping = Event()
@@ -81,15 +82,14 @@ class Worker:
 
     def step(self, bulk: bool) -> bool:
         """Claims the due jobs of one source and runs them as one update. Returns False if none was due."""
-        with self._kb.ledger.begin() as db:
-            claimed = self._leased[bulk] = jobs.claim(db, bulk)
+        claimed = self._leased[bulk] = self._kb.ledger.query(jobs.claim, bulk)
         try:
             # A job that kills the process records no failure, so its lapsed leases are counted instead.
             most = self._kb.config.server.max_attempts
-            spent = _Result({}, ("its lease ran out every time", False))
-            self._settle([(job, spent) for job in claimed if job.lapses >= most])
+            spent = "its lease ran out every time", False
+            self._settle([_Result(job, {}, spent) for job in claimed if job.lapses >= most])
             if fresh := [job for job in claimed if job.lapses < most]:
-                self._settle(list(zip(fresh, self._run(fresh), strict=True)))
+                self._settle(self._run(fresh))
         finally:
             self._leased[bulk] = []
         if claimed:
@@ -98,9 +98,7 @@ class Worker:
 
     def screen(self, bulk: bool) -> bool:
         """Applies the deletions and narrower access of some waiting jobs. Returns False if none waits."""
-        with self._kb.ledger.begin() as db:
-            waiting = jobs.take_unscreened(db, bulk, _SCREEN_AFTER_SECONDS)
-        if waiting:
+        if waiting := self._kb.ledger.query(jobs.take_unscreened, bulk, _SCREEN_AFTER_SECONDS):
             withdraw_now(Run(self._kb), _request_of(waiting))
         return bool(waiting)
 
@@ -111,8 +109,7 @@ class Worker:
             return
         self._written.clear()
         self._next_check = time.monotonic() + _CHECK_SECONDS
-        with kb.ledger.begin() as db:
-            live = records.live_generation(db)
+        live = kb.ledger.query(records.live_generation)
         if not live or not kb.store(live).exists() or is_refilling(kb, live):
             catch_up(Run(kb), live := ensure_live(kb))
             point_alias(kb)
@@ -131,45 +128,43 @@ class Worker:
             _log.exception("An update failed.", extra={"jobs": [job.id for job in claimed]})
             problem = f"internal error ({type(error).__name__}); see the log", False
         else:
-            return [_Result(by_path, obstacle(by_path)) for by_path in outcomes]
-        return [_Result({}, problem)] * len(claimed)
+            return list(map(_Result, claimed, outcomes, map(obstacle, outcomes)))
+        return [_Result(job, {}, problem) for job in claimed]
 
-    def _settle(self, results: list[tuple[Job, _Result]]) -> None:
+    def _settle(self, results: list[_Result]) -> None:
         """Records the results, and waits out a busy or full ledger. Lapsed leases would make dead letters."""
         while results:
             try:
-                self._record(results)
+                self._kb.ledger.query(self._record, results)
                 return
             except TransientError as error:
                 _log.warning("%s", error)
                 if self._stopping.wait(_POLL_SECONDS):
                     raise
 
-    def _record(self, results: list[tuple[Job, _Result]]) -> None:
+    def _record(self, db: Connection, results: list[_Result]) -> None:
         """Marks each job as done, due again or dead. A retryable fault is retried for as long as it lasts."""
-        with self._kb.ledger.begin() as db:
-            jobs.finish(db, {job.id: result.outcomes for job, result in results if not result.obstacle})
-            for job, result in results:
-                if result.obstacle:
-                    reason, retryable = result.obstacle
-                    again = retryable or self._stopping.is_set()
-                    pause = 2 ** min(job.attempts - 1, _MAX_DOUBLINGS) if again else None
-                    jobs.fail(db, job, reason, pause, result.outcomes)
-                    fate = "Will retry" if again else "Dead letter"
-                    _log.warning("%s: %s", fate, reason, extra={"jobs": [job.id]})
+        jobs.finish(db, {job.id: outcomes for job, outcomes, problem in results if not problem})
+        for job, outcomes, problem in results:
+            if problem:
+                reason, retryable = problem
+                again = retryable or self._stopping.is_set()
+                pause = 2 ** min(job.attempts - 1, _MAX_DOUBLINGS) if again else None
+                jobs.fail(db, job, reason, pause, outcomes)
+                fate = "Will retry" if again else "Dead letter"
+                _log.warning("%s: %s", fate, reason, extra={"jobs": [job.id]})
 
     def _work(self, bulk: bool) -> None:
         while not self._stopping.is_set():
             self._wakes[bulk].clear()
             try:
-                busy = Context().run(self.step, bulk)  # Else an update's log labels would outlast it.
-                if bulk and not busy:
+                if Context().run(self.step, bulk):  # Else an update's log labels would outlast it.
+                    continue
+                if bulk:
                     self.tend()
             except (RaglineError, OSError) as error:
-                busy = False
                 _log.warning("%s", error)
-            if not busy:
-                self._wakes[bulk].wait(_POLL_SECONDS)
+            self._wakes[bulk].wait(_POLL_SECONDS)
 
     def _keep_screening(self) -> None:
         """Screens until the worker stops. A failure loses nothing, since a lane does all of a job's work."""
@@ -187,8 +182,7 @@ class Worker:
         while not self._stopping.wait(jobs.LEASE_SECONDS / 5):
             if leased := self._all_leased():
                 try:
-                    with self._kb.ledger.begin() as db:
-                        jobs.renew(db, [job.id for job in leased])
+                    self._kb.ledger.query(jobs.renew, [job.id for job in leased])
                 except RaglineError as error:
                     _log.warning("%s", error)
 

@@ -10,20 +10,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jwt
+from jwt.types import Options
 from pydantic import TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
 from ragline.schemas.access import Name, Reader
-from ragline.schemas.config import Project, ServerSettings
+from ragline.schemas.config import Project
 from ragline.schemas.errors import RaglineError, TransientError
 
 SCOPES = frozenset({"search", "write", "metrics", "admin"})
 _ISSUER = "ragline"
 _OWN_ALGORITHM = "HS256"
 _ASYMMETRIC = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-_CLOCK_SKEW_SECONDS = 60  # How far a provider's clock may be ahead of ours.
+_CLOCK_SKEW = 60  # How many seconds a provider's clock may be ahead of ours.
 _HEADERS = {"User-Agent": "Ragline"}  # Cloudflare blocks urllib's default user agent.
 _NAMES = TypeAdapter(tuple[Name, ...])
+_Claims = dict[str, Any]
 _log = logging.getLogger("ragline")
 
 
@@ -89,7 +91,10 @@ class Verifier:
             if self._provider and self.may_block(token):
                 key = _provider_key(self._provider, token)
                 return self._provider_grant(self._decode(token, key, _ASYMMETRIC, self._settings.issuer))
-            return _own_grant(self._decode(token, self._key, [_OWN_ALGORITHM], _ISSUER))
+            claims = self._decode(token, self._key, [_OWN_ALGORITHM], _ISSUER)
+            reader = Reader(tenant=claims.get("tenant", ""), principals=_names(claims.get("principals", ())))
+            all_tenants = claims.get("all_tenants") is True
+            return Grant(_scopes(claims.get("scope")), reader, all_tenants, float(claims["exp"]))
         except jwt.ExpiredSignatureError:
             raise BadToken("The token has expired.") from None
         except jwt.PyJWTError as error:
@@ -97,37 +102,29 @@ class Verifier:
         except ValidationError:
             raise BadToken("The token's tenant or principals are not names.") from None
 
-    def _decode(
-        self, token: str, key: jwt.PyJWK | bytes, algorithms: list[str], issuer: str | None
-    ) -> dict[str, Any]:
+    def _decode(self, token: str, key: jwt.PyJWK | bytes, allowed: list[str], issuer: str | None) -> _Claims:
+        options: Options = {"require": ["exp", "aud", "iss"], "verify_iat": False}
         claims = jwt.decode(
-            token,
-            key,
-            algorithms,
-            audience=self._settings.audience,
-            issuer=issuer,
-            leeway=_CLOCK_SKEW_SECONDS,
-            options={"require": ["exp", "aud", "iss"], "verify_iat": False},
+            token, key, allowed, options, audience=self._settings.audience, issuer=issuer, leeway=_CLOCK_SKEW
         )
         if float(claims["exp"]) <= time.time():  # The leeway is for `nbf`, but PyJWT gives it to `exp` too.
             raise jwt.ExpiredSignatureError
         return claims
 
-    def _provider_grant(self, claims: dict[str, Any]) -> Grant:
+    def _provider_grant(self, claims: _Claims) -> Grant:
         settings = self._settings
         scopes = _scopes(_claim(claims, settings.scope_claim or "scope"), settings.scope_prefix)
         if not settings.scope_claim:  # Some providers put into `scope` whatever the client asks for.
             scopes &= {"search"}
         if (tenant := _claim(claims, settings.tenant_claim, settings.default_tenant)) is None:
             raise BadToken("The token names no tenant. Set server.tenant_claim or server.default_tenant.")
-        principals = tuple(
-            prefix + name
-            for claim, prefix in _principal_prefixes(settings).items()
-            for name in self._principals(claims, claim)
-        )
-        return Grant(scopes, Reader(tenant=tenant, principals=principals), expires=float(claims["exp"]))
+        named = settings.principals_claim  # One claim, several, or a table that gives each a prefix.
+        named = (named,) if isinstance(named, str) else named
+        prefixes = named if isinstance(named, dict) else dict.fromkeys(named, "")
+        names = tuple(prefixes[key] + name for key in prefixes for name in self._principals(claims, key))
+        return Grant(scopes, Reader(tenant=tenant, principals=names), expires=float(claims["exp"]))
 
-    def _principals(self, claims: dict[str, Any], claim: str) -> tuple[str, ...]:
+    def _principals(self, claims: _Claims, claim: str) -> tuple[str, ...]:
         if (value := _claim(claims, claim)) is not None:
             return _names(value)
         # These are Entra ID's two ways to say that a user has too many groups for a token.
@@ -149,13 +146,7 @@ def _provider_key(provider: jwt.PyJWKClient, token: str) -> jwt.PyJWK:
         raise TransientError("Cannot get the identity provider's keys from server.jwks_url.") from None
 
 
-def _own_grant(claims: dict[str, Any]) -> Grant:
-    reader = Reader(tenant=claims.get("tenant", ""), principals=_names(claims.get("principals", ())))
-    all_tenants = claims.get("all_tenants") is True
-    return Grant(_scopes(claims.get("scope")), reader, all_tenants, float(claims["exp"]))
-
-
-def _claim(claims: dict[str, Any], name: str, default: Any = None) -> Any:
+def _claim(claims: _Claims, name: str, default: Any = None) -> Any:
     """Finds a claim by its name, or by a path such as `realm_access.roles`. Names may have dots too."""
     if name in claims:
         return claims[name]
@@ -174,11 +165,3 @@ def _scopes(given: object, prefix: str = "") -> frozenset[str]:
 
 def _names(given: object) -> tuple[str, ...]:
     return _NAMES.validate_python([given] if isinstance(given, str) else given)
-
-
-def _principal_prefixes(settings: ServerSettings) -> dict[str, str]:
-    """Maps each claim that has principals to the prefix that they get."""
-    named = settings.principals_claim
-    if isinstance(named, dict):
-        return named
-    return dict.fromkeys([named] if isinstance(named, str) else named, "")

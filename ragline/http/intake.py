@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 
 from anyio import CapacityLimiter, Lock, to_thread
+from pydantic import Field
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from ragline.http.messages import JobStatus
 from ragline.http.webhooks import BadSignature, read_webhook
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import jobs, records
@@ -15,16 +16,16 @@ from ragline.pipeline.plan.scope import files_named
 from ragline.pipeline.queue.intake import Event, accept_events, accept_push
 from ragline.pipeline.sources.rules import tenants_of
 from ragline.schemas.access import Sidecar, normal_name
-from ragline.schemas.base import digest
-from ragline.schemas.config import Config
+from ragline.schemas.base import Frozen, digest
 from ragline.schemas.errors import QueueFull
-from ragline.schemas.jobs import Accepted, UpdateRequest
+from ragline.schemas.jobs import Accepted, JobState, Outcome, UpdateRequest
 from ragline.schemas.ledger import Source
 
 _NOBODY = ""  # The tenant of a job that spans several tenants. No token can name it.
 _MAX_BATCH = 500
 
-_Check = Callable[[Mapping[str, Source]], Event | None]  # Takes the recorded sources, and raises to refuse.
+_Sources = Mapping[str, Source]  # Those that the ledger has recorded, by name.
+_Check = Callable[[_Sources], Event | None]  # It raises to refuse.
 _Answer = Future[Accepted | QueueFull | None]
 
 
@@ -50,7 +51,7 @@ class GroupCommit:
 
     def _commit(self, batch: Sequence[tuple[_Check, _Answer]]) -> None:
         try:
-            recorded, events = recorded_sources(self._kb), {}
+            recorded, events = self._kb.ledger.query(records.sources), {}
             for check, answer in batch:
                 try:
                     if checked := check(recorded):
@@ -67,7 +68,7 @@ class GroupCommit:
                     answer.set_exception(error)
 
 
-def event(tenant: str, request: UpdateRequest, key: str | None, recorded: Mapping[str, Source]) -> Event:
+def event(tenant: str, request: UpdateRequest, key: str | None, recorded: _Sources) -> Event:
     """Returns the event to queue. `key` is the request's Idempotency-Key."""
     source = _writable(recorded, tenant, request.source, _as_folders(request.paths))
     request = request.model_copy(update={"source": source.name})
@@ -85,7 +86,7 @@ def push(
     key: str | None,
 ) -> Accepted:
     """Stores a document of the tenant, or with no data its deletion, and queues its update."""
-    source = _writable(recorded_sources(kb), tenant, name, [path])
+    source = _writable(kb.ledger.query(records.sources), tenant, name, [path])
     if source.settings.kind != "push":
         raise HTTPException(409, f'{name} takes no pushes, as its url is not "push:". Use /v1/events.')
     content = None if data is None else hashlib.sha256(data).hexdigest()
@@ -93,16 +94,7 @@ def push(
     return accept_push(kb, source, path, data, sidecar, version, delivery)
 
 
-def secret_of(config: Config, name: str) -> str:
-    configured = config.sources.get(normal_name(name))
-    if not (configured and configured.secret):
-        raise HTTPException(404, f"There is no source named {name} that has a secret.")
-    return configured.secret.get_secret_value()
-
-
-def webhook(
-    name: str, secret: str, headers: Mapping[str, str], body: bytes, recorded: Mapping[str, Source]
-) -> Event | None:
+def webhook(name: str, secret: str, headers: Headers, body: bytes, recorded: _Sources) -> Event | None:
     """Returns the event to queue, or None for a webhook that needs no work."""
     if not (source := recorded.get(normal_name(name))):
         raise HTTPException(404, f"There is no source named {name}.")
@@ -118,29 +110,27 @@ def webhook(
     return Event(request, tenant, digest(delivery.id, request) if delivery.id else None)
 
 
+class JobStatus(Frozen):
+    id: str
+    state: JobState
+    attempts: int
+    error: str | None = Field(description="The last attempt's error. Null where tenants share the source.")
+    outcomes: dict[str, Outcome] = Field(description="The last attempt's, for the token's tenant's paths.")
+
+
 def job(kb: KnowledgeBase, tenant: str, id: str) -> JobStatus:
-    with kb.ledger.begin() as db:
-        found = jobs.find(db, id) if id.isalnum() else None
+    found = kb.ledger.query(jobs.find, id) if id.isalnum() else None
     if not found or found.tenant != tenant:
         raise HTTPException(404, "There is no such job.")
     # In a shared source, an error or outcome may name another tenant's file below a folder of the event.
-    source = recorded_sources(kb).get(found.source) if found.error or found.outcomes else None
+    source = kb.ledger.query(records.sources).get(found.source) if found.error or found.outcomes else None
     alone = source and tenants_of(source.settings) == {tenant}
-    return JobStatus(
-        id=found.id,
-        state=found.state,
-        attempts=found.attempts,
-        error=found.error if alone else None,
-        outcomes={path: outcome for path, outcome in found.outcomes.items() if alone or path in found.paths},
-    )
+    error = found.error if alone else None
+    outcomes = {path: outcome for path, outcome in found.outcomes.items() if alone or path in found.paths}
+    return JobStatus(id=found.id, state=found.state, attempts=found.attempts, error=error, outcomes=outcomes)
 
 
-def recorded_sources(kb: KnowledgeBase) -> dict[str, Source]:
-    with kb.ledger.begin() as db:
-        return records.sources(db)
-
-
-def _writable(recorded: Mapping[str, Source], tenant: str, name: str, paths: Collection[str]) -> Source:
+def _writable(recorded: _Sources, tenant: str, name: str, paths: Collection[str]) -> Source:
     source = recorded.get(normal_name(name))
     if not source or tenant not in tenants_of(source.settings):
         raise HTTPException(404, f"There is no source named {name}.")

@@ -1,19 +1,23 @@
-"""Starts and stops the server's process: its socket, its worker and its app."""
+"""Starts and stops the server's process: its log, its socket, its worker and its app."""
 
+import json
 import logging
 import signal
 import socket
 import sys
+import traceback
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from datetime import UTC, datetime
 from functools import partial
 
 from ragline.api import Ragline
-from ragline.http import connections, logs, metrics
+from ragline.http import connections, metrics
 from ragline.http.app import create_app
 from ragline.http.auth import Verifier
-from ragline.http.console.sessions import Sessions
+from ragline.http.console.visit import Sessions
 from ragline.pipeline.converge.generations import ensure_live
 from ragline.pipeline.embed import embedder
 from ragline.pipeline.parse import sandbox
@@ -28,20 +32,42 @@ from ragline.schemas.reports import SyncReport
 _STOP_SECONDS = 2  # For requests, then for each of the worker's lanes. A container gets 10 s in all to stop.
 _log = logging.getLogger("ragline")
 
+# The run, source and jobs of the update under way. They only label log lines, also those that the embedder
+# writes, which knows nothing of jobs.
+_LABELS: ContextVar[Mapping[str, object]] = ContextVar("labels")
+_EXTRAS = ("jobs", "url", "documents", "seconds")
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **_LABELS.get({}),
+            **{name: getattr(record, name) for name in _EXTRAS if hasattr(record, name)},
+        }
+        if record.exc_info and (error := record.exc_info[1]):  # An unknown error's text may quote a secret.
+            line |= {"error": type(error).__name__, "stack": traceback.format_tb(error.__traceback__)}
+        return json.dumps(line)
+
 
 def serve(project: Project, host: str, port: int) -> None:
     """Serves until SIGTERM or Ctrl-C. uvicorn raises that signal again once its requests are answered."""
-    logs.as_json()
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.captureWarnings(True)
+    for log in map(logging.getLogger, ("ragline", "uvicorn.error", "py.warnings")):
+        log.handlers, log.propagate = [handler], False
     sys.setswitchinterval(0.0005)  # Else each I/O call of a request waits 5 ms for a busy worker.
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         api = stack.enter_context(Ragline(project))
-        kb = api.kb
-        kb.check_owner()
+        api.kb.check_owner()
         stack.callback(sandbox.close)
-        for name in recorded_sources.record_if_new(Run(kb)):
+        for name in recorded_sources.record_if_new(Run(api.kb)):
             _log.warning("%s: the ledger has newer rules than this config, and those hold.", name)
-        worker = Worker(kb, partial(_update, api))
+        worker = Worker(api.kb, partial(_update, api))
         sessions = Sessions(Verifier(project))
         app = create_app(api, worker, sessions)
         _warm(api)
@@ -69,9 +95,8 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]  # Python appends the address.
-        raise RaglineError(
-            f"Cannot listen on {host}:{port}: {cause}. Try another --port or --host."
-        ) from None
+        message = f"Cannot listen on {host}:{port}: {cause}. Try another --port or --host."
+        raise RaglineError(message) from None
     # asyncio sets this only on sockets that it made. Without it, an answer waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
@@ -89,7 +114,7 @@ def _warm(api: Ragline) -> None:
 
 def _update(api: Ragline, request: UpdateRequest, claimed: Sequence[Job]) -> SyncReport:
     """Runs a job's update in this process and never as a flow, so that it cannot wait on Prefect."""
-    logs.LABELS.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [job.id for job in claimed]})
+    _LABELS.set({"run": uuid.uuid4().hex, "source": request.source, "jobs": [job.id for job in claimed]})
     with metrics.UPDATE_FAILURES.count_exceptions():
         report = api.run(request, executor=metrics.EXECUTOR)
     assert isinstance(report, SyncReport)

@@ -7,29 +7,63 @@ from typing import Annotated, Any
 from anyio import CapacityLimiter, Semaphore, to_thread
 from fastapi import Depends, FastAPI, Header, HTTPException, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import Json
+from pydantic import ConfigDict, Json, field_validator
 
 from ragline.api import Ragline
 from ragline.http import intake, metrics
-from ragline.http.gate import BODY_MB
-from ragline.http.messages import Acknowledged, Health, Hint, JobStatus, Search
 from ragline.pipeline.converge.generations import check_ready
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.queue.worker import Worker
-from ragline.schemas.access import Metadata, Sidecar
+from ragline.pipeline.search.candidates import conditions
+from ragline.schemas.access import Metadata, Sidecar, normal_name
 from ragline.schemas.base import Frozen
 from ragline.schemas.errors import RaglineError
-from ragline.schemas.jobs import Accepted, SourcePath
-from ragline.schemas.search import SearchResult
+from ragline.schemas.jobs import Accepted, SourcePath, UpdateRequest
+from ragline.schemas.search import Filter, SearchRequest, SearchResult
 
+BODY_MB = 5  # The default limit of a request's body.
 _DOCUMENT = "/v1/sources/{source}/documents/{path:path}"
-_BYTES = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}}
-_Key = Annotated[
-    str | None, Header(alias="Idempotency-Key", description="A repeat of the request gets the same job.")
-]
-_Version = Annotated[
-    int | None, Query(ge=0, lt=2**63, description="A push that is older than the last one is dropped.")
-]
+_RAW = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string"}}}}}
+_KEY = Header(alias="Idempotency-Key", description="A repeat of the request gets the same job.")
+_VERSION = Query(ge=0, lt=2**63, description="A push that is older than the last one is dropped.")
+_Key = Annotated[str | None, _KEY]
+_Version = Annotated[int | None, _VERSION]
+_EAGER = ConfigDict(defer_build=False)  # With a deferred schema, pydantic warns about FastAPI's alias.
+
+
+class Hint(UpdateRequest):
+    """Files or folders to read again. With no paths, the whole source is read."""
+
+    model_config = _EAGER
+
+
+class Search(SearchRequest):
+    """A search. Its tenant and principals come from the token."""
+
+    model_config = _EAGER
+
+    @field_validator("filter")
+    @classmethod
+    def _check_filter(cls, wanted: Filter) -> Filter:
+        try:
+            conditions(wanted)
+        except RaglineError as error:
+            raise ValueError(str(error)) from None
+        return wanted
+
+
+class Acknowledged(Frozen):
+    """The answer to a webhook that needs no work, such as a ping."""
+
+    job: None = None
+
+
+class Health(Frozen):
+    status: str = "ok"
+
+
+class Refusal(Frozen):
+    detail: str
 
 
 class _Tags(Frozen):
@@ -65,9 +99,7 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
         assert accepted
         return queued(accepted)
 
-    @app.put(
-        _DOCUMENT, status_code=202, dependencies=_only("acl", "metadata", "version"), openapi_extra=_BYTES
-    )
+    @app.put(_DOCUMENT, status_code=202, dependencies=_only("acl", "metadata", "version"), openapi_extra=_RAW)
     async def put_document(
         request: Request,
         source: str,
@@ -91,10 +123,13 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
         tenant = request.auth.reader.tenant
         return queued(await pushes(intake.push, kb, tenant, source, path, None, Sidecar(), version, key))
 
-    @app.post("/v1/webhooks/{source}", status_code=202, openapi_extra=_BYTES)
+    @app.post("/v1/webhooks/{source}", status_code=202, openapi_extra=_RAW)
     async def post_webhook(request: Request, source: str) -> Accepted | Acknowledged:
         """Take a Standard Webhook, a git host's push or an S3 event that proves the source's secret."""
-        secret = intake.secret_of(kb.config, source)
+        configured = kb.config.sources.get(normal_name(source))
+        if not (configured and configured.secret):
+            raise HTTPException(404, f"There is no source named {source} that has a secret.")
+        secret = configured.secret.get_secret_value()
         async with AsyncExitStack() as stack:
             body = bytearray()
             async for piece in request.stream():
@@ -106,10 +141,11 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
         return queued(accepted) if accepted else Acknowledged()
 
 
-def add_reading(app: FastAPI, api: Ragline) -> None:
+def add_reading(app: FastAPI, api: Ragline, worker: Worker) -> None:
     kb = api.kb
     searches = partial(to_thread.run_sync, limiter=CapacityLimiter(4))
     lookups = partial(to_thread.run_sync, limiter=CapacityLimiter(1))
+    probes = partial(to_thread.run_sync, limiter=CapacityLimiter(1))
 
     @app.post("/v1/search", dependencies=_only())
     async def search(request: Request, search: Search) -> SearchResult:
@@ -120,7 +156,7 @@ def add_reading(app: FastAPI, api: Ragline) -> None:
             return await searches(partial(api.search, **dict(search), **dict(request.auth.reader)))
 
     @app.get("/v1/jobs/{id}", dependencies=_only())
-    async def get_job(request: Request, id: str) -> JobStatus:
+    async def get_job(request: Request, id: str) -> intake.JobStatus:
         """Get the state of a job of the token's tenant."""
         return await lookups(intake.job, kb, request.auth.reader.tenant, id)
 
@@ -128,10 +164,6 @@ def add_reading(app: FastAPI, api: Ragline) -> None:
     async def get_metrics() -> Response:
         """Get the metrics in Prometheus's text format."""
         return Response(await lookups(metrics.render, kb), media_type=CONTENT_TYPE_LATEST)
-
-
-def add_probes(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
-    probes = partial(to_thread.run_sync, limiter=CapacityLimiter(1))
 
     @app.get("/healthz")
     async def healthz() -> Health:

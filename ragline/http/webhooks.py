@@ -38,8 +38,7 @@ def read_webhook(
     headers = {name.lower(): value for name, value in headers.items()}
     _authenticate(secret, headers, body)
     try:
-        paths = _paths(settings, headers, _payload(headers, body))
-        if paths is None:
+        if (paths := _paths(settings, headers, _payload(headers, body))) is None:
             return None
         checked = UpdateRequest(source="", paths=tuple(dict.fromkeys(paths))).paths
     except ValidationError as error:

@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from ragline.http.console import sessions
+from ragline.http.console import visit
 from ragline.schemas.ledger import document_id
 from tests.http.running import Server, until
 from tests.kit import start
@@ -67,8 +67,8 @@ def test_the_link_goes_to_a_terminal_and_works_once(home):
 
 
 def test_a_code_expires(monkeypatch):
-    known = sessions.Sessions(None)
-    code, later = known.new_code(), time.time() + sessions.CODE_SECONDS + 1
+    known = visit.Sessions(None)
+    code, later = known.new_code(), time.time() + visit.CODE_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(Exception, match="expired"):
         known.of_code(code)

@@ -5,6 +5,7 @@ import secrets
 import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from operator import attrgetter
 
 from starlette.exceptions import HTTPException
 
@@ -53,10 +54,7 @@ class Task(Progress):
 
 def current_project(kb: KnowledgeBase) -> Project:
     """Reads the config again as a command would, since a rebuild usually follows an edit of it."""
-
-    def place(project: Project) -> object:
-        return project.state, project.config.ledger, project.config.qdrant.url, project.config.qdrant.alias
-
+    place = attrgetter("state", "config.ledger", "config.qdrant.url", "config.qdrant.alias")
     if place(now := load_project(kb.project.file)) != place(kb.project):
         raise RaglineError("The config has moved the ledger or the index. Restart the server.")
     return now
@@ -67,11 +65,8 @@ class Tasks:
 
     def __init__(self, kb: KnowledgeBase) -> None:
         self._kb = kb
-        self._tasks: list[Task] = []
+        self.recent: list[Task] = []  # The newest is first.
         self._mutex = threading.Lock()
-
-    def recent(self) -> list[Task]:
-        return self._tasks[::-1]
 
     def start(self, task: Task) -> Task:
         """Starts the task, or returns the running one if a form was sent twice under the same config."""
@@ -86,7 +81,7 @@ class Tasks:
         task.config = project.config
         asked, rebuild = (task.request, task.tenant, task.config), isinstance(task.request, RebuildRequest)
         with self._mutex:
-            running = [other for other in self._tasks if other.running]
+            running = [other for other in self.recent if other.running]
             alike = [other for other in running if isinstance(other.request, UpdateRequest) == single]
             if same := [other for other in alike if (other.request, other.tenant, other.config) == asked]:
                 return same[0]
@@ -94,7 +89,7 @@ class Tasks:
                 raise HTTPException(409, generations.BUSY)
             if len(alike) >= (_MAX_RETRIES if single else 1):
                 raise HTTPException(409, "Nothing was started, because other work is running. Wait for it.")
-            self._tasks = [old for old in self._tasks[:-_KEPT] if old.running] + self._tasks[-_KEPT:] + [task]
+            self.recent = [task] + [old for age, old in enumerate(self.recent) if age < _KEPT or old.running]
         threading.Thread(target=_run, args=[task, project], daemon=True).start()
         return task
 

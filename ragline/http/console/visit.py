@@ -2,42 +2,102 @@
 
 import hmac
 import re
+import secrets
+import threading
+import time
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
+from uuid import UUID
 
 from fastapi import Depends, Request
 from starlette.exceptions import HTTPException
 
 from ragline.api import Ragline
-from ragline.http.console.sessions import Session, Sessions
+from ragline.http.auth import Verifier
 from ragline.http.console.tasks import Task, Tasks, current_project
-from ragline.http.intake import recorded_sources
+from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.ledger import records
 from ragline.pipeline.sources.rules import tenants_of
-from ragline.schemas.browse import Share
-from ragline.schemas.config import Config
+from ragline.schemas.browse import Share, StoredDocument
 from ragline.schemas.errors import RaglineError
+from ragline.schemas.ledger import Generation
+
+CODE_SECONDS = 3600
+SESSION_SECONDS = 12 * 3600
 
 
-@dataclass(frozen=True, slots=True)
+class Session(NamedTuple):
+    tenant: str | None  # None: every tenant.
+    expires: float
+    csrf: str  # The secret that each of its forms must send back.
+
+
+class Sessions:
+    """The sessions and one-time sign-in codes. They live in memory, so a restart ends them all."""
+
+    def __init__(self, verifier: Verifier) -> None:
+        self.verifier = verifier
+        self._key = secrets.token_bytes()
+        self.codes: dict[str, float] = {}
+        self._open: dict[str, Session] = {}
+        self._mutex = threading.Lock()
+
+    def new_code(self) -> str:
+        self.codes[code := secrets.token_urlsafe()] = time.time() + CODE_SECONDS
+        return code
+
+    def of_code(self, code: str) -> Session:
+        if self.codes.pop(code, 0) < time.time():
+            raise HTTPException(401, "That link has been used, or has expired.")
+        return Session(None, time.time() + SESSION_SECONDS, "")
+
+    def of_token(self, token: str) -> Session:
+        grant = self.verifier.verify(token := token.strip())
+        if "admin" not in grant.scopes:
+            raise HTTPException(403, "The console needs a token with the scope admin.")
+        return Session(
+            None if grant.all_tenants else grant.reader.tenant,
+            min(grant.expires, time.time() + SESSION_SECONDS),
+            hmac.new(self._key, token.encode(), "sha256").hexdigest(),
+        )
+
+    def open(self, session: Session) -> str:
+        """Stores the session, and returns the value for its cookie."""
+        with self._mutex:
+            self._open = {id: other for id, other in self._open.items() if other.expires > time.time()}
+            self._open[id := secrets.token_urlsafe()] = session._replace(csrf=secrets.token_urlsafe())
+        return id
+
+    def find(self, request: Request) -> Session | None:
+        session = self._open.get(request.cookies.get(cookie_name(request), ""))
+        return session if session and session.expires > time.time() else None
+
+    def close(self, request: Request) -> None:
+        with self._mutex:
+            self._open.pop(request.cookies.get(cookie_name(request), ""), None)
+
+
 class Visit:
     """One request of a signed-in admin. An admin of one tenant sees the sources that are wholly its own."""
 
-    api: Ragline
-    kb: KnowledgeBase
-    tasks: Tasks
-    session: Session
-    config: Config  # As the file is now. If that is unusable, as it was when the server started.
-    config_error: str
-    sources: list[str]
-    tenants: list[str]
-    sees_all: bool
-
-    @property
-    def share(self) -> Share | None:
-        return Share(self.session.tenant, self.sources) if self.session.tenant else None
+    def __init__(self, api: Ragline, kb: KnowledgeBase, tasks: Tasks, session: Session) -> None:
+        self.api, self.kb, self.tasks, self.session = api, kb, tasks, session
+        try:
+            self.config, self.config_error = current_project(self.kb).config, ""
+        except RaglineError as error:  # The pages then go by the config that the server started with.
+            self.config, self.config_error = self.kb.config, str(error)
+        owners: dict[str, set[str]] = defaultdict(set)
+        recorded = [(name, source.settings) for name, source in self.kb.ledger.query(records.sources).items()]
+        for name, settings in [*recorded, *self.config.sources.items()]:
+            owners[name] |= tenants_of(settings)
+        tenant = session.tenant
+        self.sources = [name for name in owners if tenant is None or owners[name] == {tenant}]
+        self.tenants = [tenant] if tenant else sorted(set[str]().union(*owners.values()))
+        self.share = Share(tenant, self.sources) if tenant else None
+        # An index with no source belongs to no tenant, so one tenant's admin does not see all of it.
+        self.sees_all = tenant is None or 0 < len(self.sources) == len(owners)
 
     def cause(self, error: Exception | str) -> str:
         """Returns the error's text if this admin may see it. It may name hosts and other tenants' paths."""
@@ -50,7 +110,23 @@ class Visit:
         return self.session.tenant in (None, tenant)
 
     def own_tasks(self) -> list[Task]:
-        return [task for task in self.tasks.recent() if self.sees_all or task.tenant == self.session.tenant]
+        return [task for task in self.tasks.recent if self.sees_all or task.tenant == self.session.tenant]
+
+    def generations(self) -> list[Generation]:
+        return self.kb.ledger.query(records.kept_generations)
+
+    def generation(self, id: int | None = None) -> Generation:
+        """Returns the generation with this id, or with no id the live one."""
+        if id is None:
+            return require_live(self.kb)
+        if found := [kept for kept in self.generations() if kept.id == id]:
+            return found[0]
+        raise HTTPException(404, f"There is no generation {id}.")
+
+    def document(self, id: UUID, generation: int | None = None) -> StoredDocument:
+        if found := self.api.document(str(id), generation=generation, share=self.share):
+            return found
+        raise HTTPException(404, "There is no such document.")
 
 
 def cookie_name(request: Request) -> str:
@@ -75,35 +151,16 @@ Form = Annotated[dict[str, str], Depends(_form)]
 
 def _visit(request: Request, form: Form) -> Visit:
     state = request.app.state
-    session = _session(request, state.sessions)
+    if not (session := state.sessions.find(request)):
+        kind, _, token = request.headers.get("authorization", "").partition(" ")
+        if kind.lower() != "bearer":
+            raise HTTPException(401, "")
+        session = state.sessions.of_token(token)
     sent = form.get("csrf", "").encode()
     if request.method == "POST" and not hmac.compare_digest(sent, session.csrf.encode()):
         raise HTTPException(403, "That form is out of date. Nothing was changed. Load its page again.")
-    try:
-        config, config_error = current_project(state.kb).config, ""
-    except RaglineError as error:
-        config, config_error = state.kb.config, str(error)
-    owners: dict[str, set[str]] = defaultdict(set)
-    recorded = [(name, source.settings) for name, source in recorded_sources(state.kb).items()]
-    for name, settings in [*recorded, *config.sources.items()]:
-        owners[name] |= tenants_of(settings)
-    sources = [name for name in owners if session.tenant is None or owners[name] == {session.tenant}]
-    tenants = [session.tenant] if session.tenant else sorted(set[str]().union(*owners.values()))
-    # An index with no source belongs to no tenant, so one tenant's admin does not see all of it.
-    sees_all = session.tenant is None or 0 < len(sources) == len(owners)
-    visit = request.state.visit = Visit(
-        state.api, state.kb, state.tasks, session, config, config_error, sources, tenants, sees_all
-    )
+    visit = request.state.visit = Visit(state.api, state.kb, state.tasks, session)
     return visit
-
-
-def _session(request: Request, sessions: Sessions) -> Session:
-    kind, _, token = request.headers.get("authorization", "").partition(" ")
-    if session := sessions.find(request.cookies.get(cookie_name(request), "")):
-        return session
-    if kind.lower() == "bearer":
-        return sessions.of_token(token)
-    raise HTTPException(401, "")
 
 
 Visitor = Annotated[Visit, Depends(_visit)]
