@@ -58,6 +58,8 @@ class Ragline:
 
     def __init__(self, project: Project, follow: Path | None = None) -> None:
         """`follow` is a config file to load again whenever it changes. Without it, the config is fixed."""
+        if not isinstance(project, Project):
+            raise BadArgument("To open a config file, call ragline.open(FILE).")
         self._handle = Handle(project, follow)
 
     def __enter__(self) -> Self:
@@ -167,6 +169,8 @@ class Ragline:
         """
         if not isinstance(data, bytes | str):
             raise BadArgument(f"data: give bytes or text, not {type(data).__name__}")
+        if isinstance(acl, str):
+            raise BadArgument('acl: give a list, such as ["group:hr"]')
         sidecar = checked(Sidecar, acl=acl, metadata=metadata or {})
         return self._push(source, path, data.encode() if isinstance(data, str) else data, sidecar, version)
 

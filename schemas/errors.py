@@ -33,7 +33,8 @@ class DocumentError(Exception):
 
     def without_quote(self) -> "DocumentError":
         """For a source with enrichment steps, since the quote may hold what they would remove."""
-        return DocumentError(self.stage, self.args[1], self.retryable)
+        hint = " (`ragline inspect FILE` shows the details)" * bool(self.args[3])
+        return DocumentError(self.stage, self.args[1] + hint, self.retryable)
 
     def __str__(self) -> str:
         return self.reason

@@ -50,8 +50,7 @@ def stage_of(plugin: Plugin) -> str:
 def _call(plugin: Plugin, content: bytes | Document) -> object:
     """Calls the plugin. If it raises, a DocumentError says what and where.
 
-    A step's exception may quote the text that it was to remove. So its message is kept only if it is a
-    literal in the code that raised it.
+    The exception's message may quote the document, unless it is a literal in the code that raised it.
     """
     function = load_once(plugin)
     try:
@@ -67,7 +66,7 @@ def _call(plugin: Plugin, content: bytes | Document) -> object:
         message = one_line(str(error))[:500]
         if message and str(error) in frames[-1][0].f_code.co_consts:
             raise DocumentError(stage_of(plugin), f"{reason}: {message}") from None
-        raise DocumentError(stage_of(plugin), reason, quote=message * (plugin.kind == "parser")) from None
+        raise DocumentError(stage_of(plugin), reason, quote=message) from None
 
 
 def _checked(plugin: Plugin, result: object, given_tags: Iterable[str] = ()) -> Document:

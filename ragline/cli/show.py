@@ -20,8 +20,8 @@ if TYPE_CHECKING:  # `ragline --help` must not wait for pydantic.
 _SCORES = {"recall": "recall", "mrr": "MRR", "ndcg": "nDCG", "evidence_recall": "evidence"}
 _MOST_ITEMS = 30
 _REBUILD_DUE = (
-    "A rebuild is due: the index was built with other chunking or embedding settings, or by another release, "
-    "and keeps to those until: ragline rebuild"
+    "A rebuild is due: the chunking or embedding settings, a parser plugin, or the version of Ragline or a "
+    "library has changed. The index stays as it was built until: ragline rebuild"
 )
 
 
@@ -102,6 +102,7 @@ def sync(report: reports.SyncReport) -> None:
     _list([f"Warning: {remark.source}/{remark.path}: {remark.reason}" for remark in report.warnings])
     _list([*report.failures, *report.acknowledged], _failure)
     if report.failures:
+        say("If you have mended a cause outside the file and the config: ragline retry")
         say("To accept a failure until its file changes: ragline acknowledge SOURCE PATH")
     if report.rebuild_due:
         say(_REBUILD_DUE)

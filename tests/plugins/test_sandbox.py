@@ -83,7 +83,8 @@ def test_a_bad_step_fails_its_document_alone_and_never_quotes_it(find):
     *errors, crash, empty, good = step(
         find, *cases, "os._exit(1)", "document.map_text(lambda text: '')", "document"
     )
-    assert [error.reason for error in errors] == [f"the step ours:step {reason}" for reason in cases.values()]
+    stored = [error.without_quote().reason.partition(" (`ragline inspect")[0] for error in errors]
+    assert stored == [f"the step ours:step {reason}" for reason in cases.values()]
     assert {error.stage for error in [*errors, crash]} == {"enrich"} and "ours:step crashed" in crash.reason
     assert isinstance(empty, Skipped) and good.metadata == {"marked": True}
 
