@@ -179,13 +179,13 @@ class Ragline:
         return self._push(source, path, None, Sidecar(), version)
 
     def _push(self, source: str, path: str, data: bytes | None, own: Sidecar, version: int | None) -> Outcome:
-        from ragline.pipeline.queue.push_now import push_and_index
+        from ragline.pipeline.queue.intake import Push, push_and_index
 
         [path] = checked(UpdateRequest, source=source, paths=[path]).paths
         if version is not None and not (isinstance(version, int) and 0 <= version < 2**63):
             raise BadArgument("version: give a whole number from 0 to 2**63 - 1")
         with self._handle.use(create=True) as kb:
-            return push_and_index(kb, source, path, data, own, version)
+            return push_and_index(kb, source, Push(path, data, own, version))
 
     def reconcile(
         self,

@@ -13,9 +13,9 @@ from ragline.http.webhooks import BadSignature, read_webhook
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import jobs, records
 from ragline.pipeline.plan.scope import files_named
-from ragline.pipeline.queue.intake import Event, accept_events, accept_push
+from ragline.pipeline.queue.intake import Event, Push, Queued, accept_events, accept_push
 from ragline.pipeline.sources.rules import tenants_of
-from ragline.schemas.access import Sidecar, normal_name
+from ragline.schemas.access import normal_name
 from ragline.schemas.base import Frozen, digest
 from ragline.schemas.errors import QueueFull
 from ragline.schemas.jobs import Accepted, JobState, Outcome, UpdateRequest
@@ -26,7 +26,7 @@ _MAX_BATCH = 500
 
 _Sources = Mapping[str, Source]  # Those that the ledger has recorded, by name.
 _Check = Callable[[_Sources], Event | None]  # It raises to refuse.
-_Answer = Future[Accepted | QueueFull | None]
+_Answer = Future[Queued | None]
 
 
 class GroupCommit:
@@ -75,23 +75,14 @@ def event(tenant: str, request: UpdateRequest, key: str | None, recorded: _Sourc
     return Event(request, tenant, key and digest(tenant, key, request))
 
 
-def push(
-    kb: KnowledgeBase,
-    tenant: str,
-    name: str,
-    path: str,
-    data: bytes | None,
-    sidecar: Sidecar,
-    version: int | None,
-    key: str | None,
-) -> Accepted:
+def push(kb: KnowledgeBase, tenant: str, name: str, sent: Push, key: str | None) -> Accepted:
     """Stores a document of the tenant, or with no data its deletion, and queues its update."""
-    source = _writable(kb.ledger.query(records.sources), tenant, name, [path])
+    source = _writable(kb.ledger.query(records.sources), tenant, name, [sent.path])
     if source.settings.kind != "push":
         raise HTTPException(409, f'{name} takes no pushes, as its url is not "push:". Use /v1/events.')
-    content = None if data is None else hashlib.sha256(data).hexdigest()
-    delivery = key and digest(tenant, key, source.name, path, content, sidecar, version)
-    return accept_push(kb, source, path, data, sidecar, version, delivery)
+    content = None if sent.data is None else hashlib.sha256(sent.data).hexdigest()
+    delivery = key and digest(tenant, key, source.name, sent.path, content, sent.sidecar, sent.version)
+    return accept_push(kb, source, sent, delivery)
 
 
 def webhook(name: str, secret: str, headers: Headers, body: bytes, recorded: _Sources) -> Event | None:

@@ -13,6 +13,7 @@ from ragline.api import Ragline
 from ragline.http import intake, metrics
 from ragline.pipeline.converge.generations import check_ready
 from ragline.pipeline.knowledge_base import KnowledgeBase
+from ragline.pipeline.queue.intake import Push
 from ragline.pipeline.queue.worker import Worker
 from ragline.pipeline.search.candidates import conditions
 from ragline.schemas.access import Metadata, Sidecar, normal_name
@@ -112,16 +113,16 @@ def add_writing(app: FastAPI, kb: KnowledgeBase, worker: Worker) -> None:
         """Push a document's bytes. Narrower access applies as soon as this is answered."""
         names = tuple(filter(None, acl or ())) if "acl" in request.query_params else None
         sidecar = Sidecar(acl=names, metadata=_Tags.model_validate({"metadata": metadata}).metadata)
-        tenant, data = request.auth.reader.tenant, await request.body()
-        return queued(await pushes(intake.push, kb, tenant, source, path, data, sidecar, version, key))
+        push = Push(path, await request.body(), sidecar, version)
+        return queued(await pushes(intake.push, kb, request.auth.reader.tenant, source, push, key))
 
     @app.delete(_DOCUMENT, status_code=202, dependencies=_only("version"))
     async def delete_document(
         request: Request, source: str, path: SourcePath, version: _Version = None, key: _Key = None
     ) -> Accepted:
         """Remove a pushed document. No search finds it once this is answered."""
-        tenant = request.auth.reader.tenant
-        return queued(await pushes(intake.push, kb, tenant, source, path, None, Sidecar(), version, key))
+        push = Push(path, None, Sidecar(), version)
+        return queued(await pushes(intake.push, kb, request.auth.reader.tenant, source, push, key))
 
     @app.post("/v1/webhooks/{source}", status_code=202, openapi_extra=_RAW)
     async def post_webhook(request: Request, source: str) -> Accepted | Acknowledged:

@@ -9,7 +9,7 @@ from ragline.pipeline.converge.generations import check_ready
 from ragline.pipeline.ledger import jobs
 from ragline.pipeline.operations.sync import update
 from ragline.pipeline.plan import recorded_sources
-from ragline.pipeline.queue.intake import Event, accept_events, accept_push
+from ragline.pipeline.queue.intake import Event, Push, accept_events, accept_push
 from ragline.pipeline.queue.worker import Worker
 from ragline.pipeline.run import Run
 from ragline.pipeline.sources.folder import Folder
@@ -39,7 +39,7 @@ class Queue:
 
     def push(self, path, text, version=None, **own):
         source = recorded_sources.known_sources(self.kb)["inbox"]
-        return accept_push(self.kb, source, path, text and text.encode(), Sidecar(**own), version, None)
+        return accept_push(self.kb, source, Push(path, text and text.encode(), Sidecar(**own), version))
 
     def drain(self):
         while self.worker.step(False) or self.worker.step(True):

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from ragline.pipeline.ledger import tables
 from ragline.pipeline.ledger.engine.database import Ledger
 from ragline.pipeline.plan.recorded_sources import known_sources
-from ragline.pipeline.queue.intake import accept_push
+from ragline.pipeline.queue.intake import Push, accept_push
 from ragline.schemas.access import Sidecar
 from tests.kit import counts, embedded_only, prose, refuse
 
@@ -130,7 +130,7 @@ def test_gc_leaves_nothing_on_disk_of_what_it_erased(home, monkeypatch):
     home.sync()
     for data in (b"zanzibar, pushed", None):
         with home.open() as kb:
-            accept_push(kb, known_sources(kb)["inbox"], "note.md", data, Sidecar(), None, None)
+            accept_push(kb, known_sources(kb)["inbox"], Push("note.md", data, Sidecar()))
         home.sync()
     (home.docs / "secret.md").unlink()
     home.sync()

@@ -18,7 +18,7 @@ from ragline.pipeline.config import load_project
 from ragline.pipeline.ledger import jobs
 from ragline.pipeline.operations.sync import update
 from ragline.pipeline.plan.recorded_sources import known_sources
-from ragline.pipeline.queue.intake import Event, accept_events, accept_push
+from ragline.pipeline.queue.intake import Event, Push, accept_events, accept_push
 from ragline.pipeline.queue.worker import Worker
 from ragline.pipeline.run import Run
 from ragline.schemas.access import Sidecar
@@ -208,7 +208,7 @@ class History(RuleBasedStateMachine):
             world.delete(path)
         data = world.files[path].content() if text is not None else None
         with self.queue(fault) as kb:
-            accept_push(kb, known_sources(kb)["inbox"], path, data, Sidecar(acl=acl), None, None)
+            accept_push(kb, known_sources(kb)["inbox"], Push(path, data, Sidecar(acl=acl)))
             after = world.after_sync({path})
             kept = {key: it for key, it in world.seen.items() if key in after or key[1] != path}
             world.expect(kept, *([world.seen] if acl is None and data else []))  # Before any worker runs.
