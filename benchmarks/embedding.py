@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import table
-from ragline.pipeline.embed import embedder, reference, torch
+from ragline.pipeline.embed import embedder, model_files, reference
 from ragline.pipeline.embed.onnx import runtime
 from ragline.pipeline.embed.tokenizer import load_tokenizer
 from ragline.schemas.settings import EmbeddingSettings
@@ -65,7 +65,7 @@ def compare(model: str, texts: list[str]) -> tuple[list[object], list[str]]:
         reference.ReferenceEmbedder(version),
         load_tokenizer(version.model, version.revision),
     )
-    torch.start_torch().set_num_threads(1)
+    model_files.start_torch().set_num_threads(1)
     # A query is embedded on the calling thread, and is cut to the model's window.
     encoded = tokenizer.encode([version.query_prompt + text for text in texts])
     inputs = [tokenizer.with_special(ids[: version.max_tokens]) for ids in encoded]

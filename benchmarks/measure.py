@@ -17,9 +17,10 @@ from sqlalchemy import select
 
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import cache, records, tables
-from ragline.pipeline.store import Point, scroll
+from ragline.pipeline.store import Point
 from ragline.schemas.config import Config, Project
 from ragline.schemas.document import Chunk, ChunkedDocument
+from tests.store.points import scroll
 
 RAGLINE = [sys.executable, "-m", "ragline"]
 STAND_IN = [sys.executable, "-m", "benchmarks.stand_in"]

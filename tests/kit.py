@@ -23,11 +23,11 @@ from ragline.pipeline.config import load_project
 from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.embed import embedder
 from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.store import scroll
 from ragline.pipeline.store.edge.store import EdgeStore
 from ragline.pipeline.store.server.store import ServerStore
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.recipe import EmbeddingVersion
+from tests.store.points import scroll
 
 ROOT = Path(__file__).parent.parent
 QDRANT_URL = os.environ.get("RAGLINE_TEST_QDRANT_URL")  # A real server, which tests may fill and empty.

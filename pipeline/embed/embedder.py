@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
-from ragline.pipeline.embed import cache, model_files, torch
+from ragline.pipeline.embed import cache, model_files
 from ragline.pipeline.embed.tokenizer import count_with, load_tokenizer
 from ragline.pipeline.system.retries import Backoff, QuotaError
 from ragline.schemas.base import digest
@@ -57,7 +57,7 @@ def _describe(settings: EmbeddingSettings, revision: str) -> str:
     query, document = model_files.read_prompts(settings, folder)
     dimension = model_files.read_dimension(folder)
     if not dimension or not (window := model_files.read_window(folder)):
-        loaded, limit = torch.open_model(settings.model, revision), model_files.UNLIMITED
+        loaded, limit = model_files.open_model(settings.model, revision), model_files.UNLIMITED
         dimension, window = len(loaded.encode_document("a")), int(min(loaded.max_seq_length or limit, limit))
     return EmbeddingVersion(
         model=settings.model,

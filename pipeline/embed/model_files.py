@@ -1,17 +1,19 @@
-"""Finds and reads a model's files: a folder of the user's, or a snapshot in the Hugging Face cache."""
+"""Finds, reads and loads a model: a folder of the user's, or a snapshot in the Hugging Face cache."""
 
 import hashlib
 import json
 import logging
 import os
 import re
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ragline.pipeline.embed import cache
-from ragline.pipeline.system import children
+from ragline.pipeline.system import children, machine
 from ragline.schemas.base import digest
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.settings import EmbeddingSettings
@@ -20,6 +22,7 @@ _DESCRIPTION = ["*.json", "*vocab.txt", "*merges.txt", "*.model", "*.jinja"]
 _TOKENIZER = ["tokenizer.json", "*vocab.txt", "*merges.txt", "*.model"]
 _NOT_NEEDED = ["onnx/*", "openvino/*", "coreml/*"]  # Exports for other runtimes.
 UNLIMITED = 1_000_000  # A window of this many tokens stands for one that has no limit.
+_loading = threading.Lock()  # transformers changes global state while it loads a model.
 
 
 def is_folder(model: str) -> bool:
@@ -134,6 +137,43 @@ def _pooling_modes(config: dict[str, Any]) -> list[str]:
     flags = [key for key in config if key.startswith("pooling_mode_") and config[key]]
     modes = config.get("pooling_mode") or [key.split("_")[2] for key in flags]
     return [modes] if isinstance(modes, str) else modes
+
+
+def start_torch() -> Any:
+    """Imports torch. Its thread count is set only if nobody has imported it before."""
+    first = "torch" not in sys.modules
+    import torch
+
+    if first:
+        torch.set_num_threads(machine.cores())  # Its default ignores a container's CPU quota.
+    return torch
+
+
+def open_folder(model_class: Any, folder: Path, **options: Any) -> Any:
+    """Loads a SentenceTransformer or CrossEncoder offline and silently, and restores a host app's logging."""
+    from transformers.utils import logging as output
+
+    with _loading:
+        level, hook = output.get_verbosity(), output.set_tqdm_hook(_hidden_bar)
+        output.set_verbosity(logging.ERROR)
+        try:
+            with reading(folder, Exception):  # Each module and file format has its own errors.
+                return model_class(str(folder), local_files_only=True, **options)
+        finally:
+            output.set_verbosity(level)
+            output.set_tqdm_hook(hook)
+
+
+def open_model(model: str, revision: str) -> Any:
+    """Loads an embedding model in fp32, on the best device."""
+    folder, torch = weights(model, revision), start_torch()
+    from sentence_transformers import SentenceTransformer
+
+    return open_folder(SentenceTransformer, folder, model_kwargs={"dtype": torch.float32}).float().eval()
+
+
+def _hidden_bar(make_bar: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return make_bar(*args, **kwargs | {"disable": True})
 
 
 @contextmanager

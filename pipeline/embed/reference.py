@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ragline.pipeline.embed import check
-from ragline.pipeline.embed.torch import open_model, start_torch
+from ragline.pipeline.embed.model_files import open_model, start_torch
 from ragline.pipeline.embed.vectors import LONGEST_QUERY, LocalEmbedder, Vectors, shorten
 from ragline.schemas.recipe import EmbeddingVersion
 

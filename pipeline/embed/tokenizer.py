@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ragline.pipeline.embed import cache, model_files, torch
+from ragline.pipeline.embed import cache, model_files
 from ragline.schemas.base import digest
 from ragline.schemas.errors import RaglineError
 
@@ -128,7 +128,7 @@ def count_with(source: tuple[str, str] | None, texts: Sequence[str]) -> list[int
 
 def _convert(model: str, revision: str) -> str:
     """The tokenizer of a model that has no tokenizer.json, as transformers builds it."""
-    tokenizer: Any = getattr(torch.open_model(model, revision), "tokenizer", None)
+    tokenizer: Any = getattr(model_files.open_model(model, revision), "tokenizer", None)
     tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(tokenizer, "to_str"):
         raise RaglineError(

@@ -9,7 +9,6 @@ from typing import Any
 
 from ragline.pipeline.chunk.spans import embedded_text
 from ragline.pipeline.embed import model_files
-from ragline.pipeline.embed.torch import open_folder, start_torch
 from ragline.pipeline.store import Found
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.settings import SearchSettings
@@ -90,10 +89,10 @@ def _load(name: str) -> Any:
     # Any other model would get a scoring layer with random weights.
     if not any(kind.endswith(("ForSequenceClassification", "ForCausalLM")) for kind in architectures):
         raise RaglineError(f"{name} is not a cross-encoder. Check search.rerank_model.")
-    torch = start_torch()
+    torch = model_files.start_torch()
     from sentence_transformers import CrossEncoder
 
-    model = open_folder(CrossEncoder, folder, activation_fn=torch.nn.Sigmoid())
+    model = model_files.open_folder(CrossEncoder, folder, activation_fn=torch.nn.Sigmoid())
     if model.num_labels != 1:
         raise RaglineError(f"{name} gives {model.num_labels} scores, not one. Check search.rerank_model.")
     return model

@@ -1,7 +1,7 @@
 """The `Store` protocol for one generation's collection. edge/ and server/ implement it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -104,15 +104,6 @@ def read_point(record: Any) -> Point:
     sparse = vectors.get(BM25)
     bm25 = dict(zip(sparse.indices, sparse.values, strict=True)) if sparse else {}
     return Point(str(record.id), vectors.get(DENSE, []), bm25, record.payload or {})
-
-
-def scroll(store: Store) -> Iterator[Point]:
-    start = None
-    while True:
-        points, start = store.page(start)
-        yield from points
-        if start is None:
-            return
 
 
 def native_id(id: str) -> int | str:

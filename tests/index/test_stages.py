@@ -27,7 +27,7 @@ def plugin(home, source, settings=STEPS):
 def payloads(home):
     """Of every generation."""
     from ragline.pipeline.ledger import records
-    from ragline.pipeline.store import scroll
+    from tests.store.points import scroll
 
     with home.open() as kb:
         with kb.ledger.begin() as db:

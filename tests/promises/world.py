@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from ragline.pipeline.converge.generations import require_live
 from ragline.pipeline.ledger import documents
 from ragline.pipeline.search.candidates import Finder
-from ragline.pipeline.store import scroll
 from ragline.schemas.access import Reader
 from tests.kit import Home, differences, prose
+from tests.store.points import scroll
 
 ACLS = (None, ("ann",), ("bob",), ("ann", "bob"))
 READERS = ("ann", "bob", "eve")

@@ -1,8 +1,9 @@
 """Small points for the tests of the stores."""
 
+from collections.abc import Iterator
 from uuid import UUID
 
-from ragline.pipeline.store import Point
+from ragline.pipeline.store import Point, Store
 from ragline.schemas.ledger import OwnerMark
 from ragline.schemas.recipe import EmbeddingVersion
 
@@ -18,3 +19,12 @@ def id_of(number):
 
 def point(number, dense=(1.0, 0.0), bm25=None, **payload):
     return Point(id_of(number), list(dense), {1: 1.0} if bm25 is None else bm25, payload)
+
+
+def scroll(store: Store) -> Iterator[Point]:
+    start = None
+    while True:
+        points, start = store.page(start)
+        yield from points
+        if start is None:
+            return

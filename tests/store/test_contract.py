@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from ragline.pipeline.store import Query, Where, scroll
+from ragline.pipeline.store import Query, Where
 from ragline.pipeline.store.edge.store import EdgeStore
 from ragline.pipeline.store.server.store import ServerStore
 from ragline.schemas.config import QdrantSettings
 from ragline.schemas.errors import CollectionLost
 from ragline.schemas.ledger import OwnerMark
-from tests.store.points import EMBEDDING, MARK, id_of, point
+from tests.store.points import EMBEDDING, MARK, id_of, point, scroll
 
 URL, KEY = os.environ.get("RAGLINE_TEST_QDRANT_URL"), os.environ.get("RAGLINE_TEST_QDRANT_API_KEY")
 SERVERS = ["local", "server"] if URL else ["local"]

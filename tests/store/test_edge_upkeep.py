@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 from ragline.pipeline.converge.points import checksum
-from ragline.pipeline.store import Query, Where, scroll
+from ragline.pipeline.store import Query, Where
 from ragline.pipeline.store.edge import shard_files, upkeep
 from ragline.pipeline.store.edge.shard import Shard
 from ragline.pipeline.store.edge.store import EdgeStore
 from ragline.pipeline.store.edge.upkeep import Upkeep
-from tests.store.points import EMBEDDING, MARK, id_of, point
+from tests.store.points import EMBEDDING, MARK, id_of, point, scroll
 
 ALL, COUNT = Where(), 300
 

@@ -13,14 +13,13 @@ import pytest
 from qdrant_client import QdrantClient
 
 from ragline.pipeline.converge import converge
-from ragline.pipeline.store import scroll
 from ragline.pipeline.store.server import client
 from ragline.pipeline.store.server.store import ServerStore
 from ragline.schemas.config import QdrantSettings
 from tests.http.running import until
 from tests.kit import ROOT, counts, prose
 from tests.store.nodes import PROGRAM, Node
-from tests.store.points import EMBEDDING, MARK, id_of, point
+from tests.store.points import EMBEDDING, MARK, id_of, point, scroll
 
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="needs a Qdrant server: RAGLINE_TEST_QDRANT_PROGRAM")
 DOCUMENTS = 30

@@ -11,14 +11,14 @@ from unittest.mock import Mock
 import pytest
 from qdrant_client import models
 
-from ragline.pipeline.store import Query, Where, scroll
+from ragline.pipeline.store import Query, Where
 from ragline.pipeline.store.server.store import ServerStore
 from ragline.schemas.config import QdrantSettings
 from ragline.schemas.errors import RaglineError, TransientError
 from ragline.schemas.ledger import OwnerMark
 from ragline.schemas.payload import INDEXED_FIELDS
 from tests.kit import ROOT
-from tests.store.points import EMBEDDING, MARK, id_of, point
+from tests.store.points import EMBEDDING, MARK, id_of, point, scroll
 from tests.store.stand_in import LARGEST_REQUEST
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::DeprecationWarning")
