@@ -3,6 +3,7 @@
 Prefect takes a second to import, so the flows are imported on first use.
 """
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -16,5 +17,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if "prefect" not in sys.modules:  # A program that imported Prefect itself keeps its own settings.
-        import_module("ragline.flows.connection").turn_telemetry_off()
+        os.environ.update(import_module("ragline.flows.connection").NO_TELEMETRY | dict(os.environ))
     return getattr(import_module("ragline.flows.flows"), name)

@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +29,8 @@ _QUIET = {
 _URL = "PREFECT_API_URL"
 
 
-def turn_telemetry_off() -> None:
-    """Call this before Prefect is imported. The user's own variables win."""
-    os.environ.update(NO_TELEMETRY | dict(os.environ))
-
-
 def quieten() -> None:
-    """Keeps Prefect and Dask off a command's stderr. Call it before they are imported."""
+    """Keeps Prefect and Dask off stderr. Call it before they are imported. The user's variables win."""
     os.environ.update(NO_TELEMETRY | _QUIET | dict(os.environ))
     logging.getLogger("distributed.client").disabled = True
     logging.raiseExceptions = False  # Or Prefect prints a traceback for each log that it cannot send.
@@ -94,8 +89,7 @@ def configured_api(use_profile: bool = False) -> str | None:
     if _URL in os.environ:
         return os.environ[_URL] or None
     variables = {**_dotenv(), **os.environ}
-    own = _toml(Path("prefect.toml"))
-    shared = _toml(Path("pyproject.toml"), if_it_has="tool.prefect")
+    own, shared = _toml(Path("prefect.toml")), _toml(Path("pyproject.toml"), if_it_has="tool.prefect")
     tables = [own, _at(shared, "tool", "prefect")]
     urls = [variables.get(_URL), *(_at(table, "api", "url") for table in tables)]
     paths = [variables.get("PREFECT_PROFILES_PATH"), *(_at(table, "profiles_path") for table in tables)]
@@ -108,10 +102,9 @@ def configured_api(use_profile: bool = False) -> str | None:
 
 
 def _text(file: Path) -> str:
-    try:
+    with suppress(OSError):
         return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
-    except OSError:
-        return ""
+    return ""
 
 
 def _dotenv() -> Mapping[str, str | None]:

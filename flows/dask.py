@@ -73,7 +73,8 @@ class _Call(_Opaque):
         expected, work, args, kwargs = pickle.loads(self.data)
         _check_versions(*expected)
         for argument in (*args, *kwargs.values()):
-            _check_model(argument.embedding if isinstance(argument, Recipe) else argument)
+            if isinstance(argument, Recipe | EmbeddingVersion):
+                _check_model(argument.embedding if isinstance(argument, Recipe) else argument)
         return _Opaque(work(*args, **kwargs))
 
 
@@ -127,16 +128,14 @@ class Cluster:
         settings = get_current_settings().copy_with_update({PREFECT_API_URL: url})
         self._settings: dict[str, Any] = {"profile": Profile(name="ragline"), "settings": settings}
         self._ask(self._client.run, quieten, on_error="ignore")  # Before the next call imports Prefect there.
-        answers = self._ask(
-            self._client.run, _admit, _Opaque((self._expected, self._settings)), on_error="return"
-        )
+        terms = _Opaque((self._expected, self._settings))
+        answers = self._ask(self._client.run, _admit, terms, on_error="return")
         for address, answer in answers.items():
             if isinstance(answer, RaglineError):
                 raise RaglineError(f"{address}: {answer}")
             if not isinstance(answer, int | OSError):  # An OSError means that the worker has just died.
-                raise self._error(
-                    f"cannot run Ragline on {address} ({answer!r})", "Install this version there"
-                )
+                problem = f"cannot run Ragline on {address} ({answer!r})"
+                raise self._error(problem, "Install this version there")
         return [answer for answer in answers.values() if isinstance(answer, int)] or [1]
 
     def _await_workers(self, seconds: float) -> None:
@@ -213,9 +212,7 @@ def _check_prefect(run_id: str) -> None:
         ) from None
 
 
-def _check_model(embedding: object) -> None:
-    if not isinstance(embedding, EmbeddingVersion):
-        return
+def _check_model(embedding: EmbeddingVersion) -> None:
     model = embedding.service.tokenizer if embedding.service else (embedding.model, embedding.revision)
     try:
         if model:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from httpx import HTTPError
-from prefect import State, flow, get_client, get_run_logger
+from prefect import Flow, State, flow, get_client, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
@@ -64,11 +64,11 @@ def sync(
 ) -> SyncReport:
     """Brings the index up to date with every source, with `sources`, or with a folder or URL."""
     location = None if location is None else str(location)
-    if location and location != public_url(location):  # The sync refuses it, but Prefect has recorded it.
-        get_client(sync_client=True).update_flow_run(
-            flow_run.id, parameters={"location": public_url(location)}
-        )
-    return _run(SyncRequest, SyncReport, rehash=retry, **locals())
+    if location and location != (public := public_url(location)):  # It is refused, but Prefect recorded it.
+        get_client(sync_client=True).update_flow_run(flow_run.id, parameters={"location": public})
+    what = {"location": location, "name": name, "sources": sources, "retry": retry, "rehash": retry}
+    allowed = {"allow_mass_delete": allow_mass_delete, "allow_wider_access": allow_wider_access, "only": only}
+    return _run(SyncRequest, SyncReport, config, dry_run=dry_run, **what, **allowed)
 
 
 @flow(name="ragline-update", **_OPTIONS)
@@ -82,7 +82,8 @@ def reconcile(
     config: ConfigPath = None, dry_run: bool = False, adopt: bool = False, allow_mass_delete: bool = False
 ) -> upkeep.ReconcileReport:
     """Compares sources, ledger and Qdrant, and repairs what differs."""
-    return _run(upkeep.ReconcileRequest, upkeep.ReconcileReport, **locals())
+    options = {"dry_run": dry_run, "adopt": adopt, "allow_mass_delete": allow_mass_delete}
+    return _run(upkeep.ReconcileRequest, upkeep.ReconcileReport, config, **options)
 
 
 @flow(name="ragline-rebuild", **_OPTIONS)
@@ -94,7 +95,8 @@ def rebuild(
     model: str | None = None,
 ) -> upkeep.SwapReport:
     """Builds a new generation, checks it, and makes it live. `chunking` and `model` override the config."""
-    return _run(upkeep.RebuildRequest, upkeep.SwapReport, **locals())
+    overrides = {"chunking": chunking, "model": model}
+    return _run(upkeep.RebuildRequest, upkeep.SwapReport, config, swap=swap, force=force, **overrides)
 
 
 @flow(name="ragline-promote", **_OPTIONS)
@@ -127,8 +129,21 @@ def purge(source: str, path: str | None = None, config: ConfigPath = None) -> up
     return _run(upkeep.PurgeRequest, upkeep.ErasureReport, config, source=source, path=path)
 
 
-def _run(kind: type[Request], _: type[R], /, config: ConfigPath, **fields: object) -> R:
-    """Is typed as what the flow's caller gets, which Prefect takes out of the state."""
+_FLOWS: dict[type[Request], Flow[..., Any]] = {
+    SyncRequest: sync,
+    UpdateRequest: update,
+    upkeep.ReconcileRequest: reconcile,
+    upkeep.RebuildRequest: rebuild,
+    upkeep.PromoteRequest: promote,
+    upkeep.RollbackRequest: rollback,
+    upkeep.DiscardRequest: discard,
+    upkeep.GcRequest: gc,
+    upkeep.PurgeRequest: purge,
+}
+
+
+def _run(kind: type[Request], _: type[R], config: ConfigPath, **fields: object) -> R:
+    """Returns a state. It is typed as the report, which Prefect takes out of that for the flow's caller."""
 
     def operate() -> Report:
         given = {key: value for key, value in fields.items() if value is not None}
@@ -176,18 +191,16 @@ def run_command(api: ragline.api.Ragline, request: Request, progress: Progress, 
     The run has the name and parameters of the public flow. What no parameter may carry goes in a closure:
     the open knowledge base, the progress bar, and the right to restore old rules.
     """
-    public = globals()[type(request).__name__.removesuffix("Request").lower()]
+    public = _FLOWS[type(request)]
     operate = _Local(_operate, api, request, progress, link)
     command = flow(name=public.name, **_OPTIONS)(wraps(public.fn)(lambda *_, **__: _final_state(operate)))
     parameters = request.model_dump(include=set(public.parameters.properties), exclude_unset=True)
     try:
-        outcome = command(config=api.project.file, **parameters, return_state=True).result(
-            raise_on_failure=False
-        )
+        state = command(config=api.project.file, **parameters, return_state=True)
+        outcome = state.result(raise_on_failure=False)
     except HTTPError as error:
-        raise TransientError(
-            f"Lost {describe(error)}. What was committed stays. Run the command again."
-        ) from error
+        message = f"Lost {describe(error)}. What was committed stays. Run the command again."
+        raise TransientError(message) from error
     finally:
         _to_run_log.flush()  # Prefect leaves this to `atexit`, which is too late for a local server.
     if isinstance(outcome, NeedsAPerson):

@@ -41,12 +41,9 @@ def perform(
 def with_absolute_location(request: Request) -> Request:
     """Makes a folder's path absolute for Prefect's record. A bare word that is no folder names a source."""
     location: str = getattr(request, "location", None) or ""
-    if not location.strip():
-        return request
+    path = Path(os.path.expanduser(location))
     if source_type(location) != "folder":
         refuse_secrets(location)  # Before Prefect records it.
-        return request
-    path = Path(os.path.expanduser(location))
-    if path.name == location and not path.is_dir():
-        return request
-    return request.model_copy(update={"location": str(path.absolute())})
+    elif location.strip() and (path.name != location or path.is_dir()):
+        return request.model_copy(update={"location": str(path.absolute())})
+    return request

@@ -48,9 +48,8 @@ def serve_schedules(project: Project, prefect: bool = False) -> None:
         try:
             stack.enter_context(FileLock(project.state / "schedule.lock", blocking=False))
         except Timeout as error:
-            raise RaglineError(
-                f"Another `ragline schedule` is serving {project.state}. Stop it first."
-            ) from error
+            message = f"Another `ragline schedule` is serving {project.state}. Stop it first."
+            raise RaglineError(message) from error
         if local:
             stack.enter_context(local)
             stack.callback(_write_profile(local).unlink, missing_ok=True)
@@ -208,12 +207,8 @@ class _Service:
         """Leaves each deployment only the latest of its scheduled runs that are due."""
         from prefect.states import Cancelled
 
-        seen = set()
-        due = {
-            "state": {"type": {"any_": ["SCHEDULED"]}},
-            "expected_start_time": {"before_": datetime.now(UTC)},
-        }
-        for run in self._runs(client, **due):
+        seen, scheduled = set(), {"type": {"any_": ["SCHEDULED"]}}
+        for run in self._runs(client, state=scheduled, expected_start_time={"before_": datetime.now(UTC)}):
             # The previous release gave its runs the parameter `request`, which no flow takes now.
             if run.auto_scheduled and (run.deployment_id in seen or "request" in run.parameters):
                 skipped: Any = Cancelled(name="Skipped", message="A later scheduled run does its work.")

@@ -98,10 +98,8 @@ class PrefectExecutor(Executor):
             if self._closed:
                 raise CancelledError
             self._batches[stage] += 1
-            label = {
-                "batch": self._batches[stage],
-                "files": files and f"Files ({len(files)}): {as_line(files)}",
-            }
+            batch = self._batches[stage]
+        label = {"batch": batch, "files": files and f"Files ({len(files)}): {as_line(files)}"}
         ids: set[UUID] = set()
         results: list[T] = []
 
@@ -143,12 +141,10 @@ class PrefectExecutor(Executor):
     def _await_history(self) -> bool:
         """Waits until the server has recorded every task. It does so from events, some time after each."""
         client, ours = get_client(sync_client=True), {"id": {"any_": [flow_run.id]}}
-        seen, changed = None, time.monotonic()
+        of_run, seen, changed = FlowRunFilter.model_validate(ours), None, time.monotonic()
         while time.monotonic() - changed < _HISTORY_SECONDS:
             count = client.request("POST", "/task_runs/count", json={"flow_runs": ours}).json()
-            unfinished = client.read_task_runs(
-                flow_run_filter=FlowRunFilter.model_validate(ours), task_run_filter=_OPEN
-            )
+            unfinished = client.read_task_runs(flow_run_filter=of_run, task_run_filter=_OPEN)
             if count >= len(self._started) and not unfinished:
                 return True
             for id in {run.id for run in unfinished} - self._ended:  # Nobody waits for its thread any more.

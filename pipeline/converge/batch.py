@@ -39,8 +39,8 @@ class Batch:
     """All is by document id, but for `blobs` and `vectors`, which go by their keys in the ledger's cache."""
 
     works: dict[str, Work]
+    blobs: dict[str, bytes]  # The stages' new results.
     contents: dict[str, Content] = field(default_factory=dict)  # For those whose points are to be written.
-    blobs: dict[str, bytes] = field(default_factory=dict)  # The stages' new results.
     vectors: dict[str, bytes] = field(default_factory=dict)
     last_good: dict[str, DocumentRow] = field(default_factory=dict)  # Each row before its new text came in.
     left_out: dict[str, DocumentError] = field(default_factory=dict)
@@ -75,11 +75,11 @@ class Preparer:
         self._installed = memoise(lambda parser: installed_parser(run.kb.config, parser))
 
     def prepare(self, works: Sequence[Work]) -> Batch:
-        batch, stored = Batch({work.before.id: work for work in works}), BatchCache(self._run)
+        stored = BatchCache(self._run)
+        batch = Batch({work.before.id: work for work in works}, stored.new)
         self._ingest(batch, stored)
         self._apply_changed_steps(batch, stored)
         self._place(batch, stored)
-        batch.blobs = stored.new
         return batch
 
     def _ingest(self, batch: Batch, stored: BatchCache) -> None:
@@ -126,13 +126,12 @@ class Preparer:
         rows = {work.after.id: work.after for work in batch.without_content()}
         with self._kb.ledger.begin() as db:
             placed, sources = placements.by_document(db, self._generation.id, [*rows]), records.sources(db)
-        behind = [
-            id for id in rows if placed[id].points_key != rows[id].points_key or not placed[id].finished
-        ]
+        current = {id for id in rows if placed[id].finished and placed[id].points_key == rows[id].points_key}
+        behind = [row for id, row in rows.items() if id not in current]
         # A generation that can have no parse of its own takes the one that the row was committed with.
-        committed = [Trip(rows[id], self._generation.recipe, self._kb.config.parsing) for id in behind]
+        committed = [Trip(row, self._generation.recipe, self._kb.config.parsing) for row in behind]
         stored.advance(committed, Document, [[trip.row.parse_key] for trip in committed])
-        own = self._with_own_parser([trip.row for trip in committed], sources, stored)
+        own = self._with_own_parser(behind, sources, stored)
         others = [trip for trip in committed if trip.row.id not in own or own[trip.row.id].error]
         for trip in others:
             row, failed = trip.row, own.get(trip.row.id)
@@ -161,13 +160,11 @@ class Preparer:
                 trips += filter(_made_its_row, [self._trip(row, sources[row.source])])
         wanted = [replace(trip, parser_version=parser_of(trip.recipe, trip.row.parser)) for trip in trips]
         stored.advance(trips, Document, [PARSE.keys(trip, trip.row) + PARSE.keys(trip) for trip in wanted])
-        chosen = {
-            trip.row.id: trip
-            for trip, own in zip(trips, wanted, strict=True)
-            if trip.key
-            or own.parser_version == trip.parser_version
-            or trip.row.parse_key not in stored.values
-        }
+        chosen = {}
+        for trip, own in zip(trips, wanted, strict=True):
+            at_hand = trip.key or own.parser_version == trip.parser_version
+            if at_hand or trip.row.parse_key not in stored.values:
+                chosen[trip.row.id] = trip
         self._run_stages(STAGES, list(chosen.values()), stored)
         return chosen
 

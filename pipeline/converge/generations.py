@@ -26,8 +26,7 @@ _NEWEST = 20  # How many documents are looked up to recognise a collection.
 
 
 def require_live(kb: KnowledgeBase) -> Generation:
-    live = kb.ledger.query(records.live_generation)
-    if not live:
+    if not (live := kb.ledger.query(records.live_generation)):
         kb.check_owner()
         raise RaglineError(f"Nothing is indexed in {kb.state} yet. To index a folder: ragline sync FOLDER")
     return live
@@ -92,22 +91,18 @@ def drop_generation(kb: KnowledgeBase, generation: Generation) -> None:
 def ensure_live(kb: KnowledgeBase) -> Generation:
     """Returns the live generation, ready for writing. An empty one is replaced if the recipe has changed."""
 
-    def usable() -> tuple[Generation | None, bool]:
-        with kb.ledger.begin() as db:
-            live = records.live_generation(db)
-            return live, bool(
-                live and (not rebuild_due(kb.config, live) or any(placements.totals(db, live.id)))
-            )
+    def usable(db: Connection) -> Generation | None:
+        live = records.live_generation(db)
+        keep = live and (not rebuild_due(kb.config, live) or any(placements.totals(db, live.id)))
+        return live if keep else None
 
-    live, keep = usable()
-    if not live or not keep:
-        kb.check_owner(live)
+    if not (live := kb.ledger.query(usable)):
+        kb.check_owner(kb.ledger.query(records.live_generation))
         recipe = make_recipe(kb.config)  # It may download, so not under the lock.
         with kb.ledger.writing():
-            live, keep = usable()
-            if live and not keep:
-                drop_generation(kb, live)
-            if not live or not keep:
+            if not (live := kb.ledger.query(usable)):
+                if empty := kb.ledger.query(records.live_generation):
+                    drop_generation(kb, empty)
                 live = add_generation(kb, recipe, "live")
     return ensure_collection(kb, live)
 
@@ -201,15 +196,13 @@ def standing(
         return None, None
     if is_running(kb, generation):
         return "running", None
-    run = kb.ledger.query(runs.last_build, generation.id)
-    if not run:
+    if not (run := kb.ledger.query(runs.last_build, generation.id)):
         return "stopped", "the ledger has no record that its rebuild finished"
     if not isinstance(results := run.summary.get("checks"), list):
         cause = "it was interrupted" if run.outcome == "stopped" else "its process ended before it finished"
         return "stopped", " ".join(str(run.summary.get("error", cause)).split())
-    failed = [
-        f"{check.name}: {check.detail}" for check in map(Check.model_validate, results) if not check.passed
-    ]
+    checks = map(Check.model_validate, results)
+    failed = [f"{check.name}: {check.detail}" for check in checks if not check.passed]
     if live and is_overtaken(generation, live):
         return "refused", "; ".join([*failed, f"the newer generation {live.id} is live"])
     return ("refused", "; ".join(failed)) if failed and run.outcome != "done" else ("ready", None)

@@ -8,7 +8,9 @@ from functools import lru_cache
 from itertools import cycle
 from operator import mul
 from pathlib import PurePosixPath
+from typing import Any
 
+from pydantic import JsonValue
 from pydantic_core import to_json
 
 from ragline.pipeline.converge.batch import Content
@@ -20,6 +22,12 @@ from ragline.schemas.base import digest
 from ragline.schemas.ledger import DocumentRow, Generation, point_ids, shown_metadata
 from ragline.schemas.payload import Payload, facets_of
 from ragline.schemas.recipe import Recipe
+
+# The fields that differ between a document's points, which are filled in last.
+_NO_CHUNK: Any = {"text": "", "parent_text": "", "parent_id": "", "position": 0, "section": (), "page": None}
+_CHECKSUM = struct.Struct("<2I3f")
+_TOLERANCE = 1e-4
+_WEIGHTS = [math.sin(n * n) for n in range(1, 1025)]  # Plain sums miss values that change places.
 
 
 @lru_cache(8)
@@ -36,23 +44,13 @@ def build_points(
     title, metadata = head.title or path.stem, shown_metadata(content.parse_key, labels, head)
     stated: Metadata = {"title": title, "language": head.language, "author": head.author}
     # A document's own metadata cannot make it pass for one from another place.
-    place: Metadata = {
-        "source": row.source,
-        "path": row.path,
-        "folder": [str(up) for up in path.parents[:-1]],
-    }
-    facets = [
-        found
-        for key, value in [*stated.items(), *({**metadata, **place}).items()]
-        for found in facets_of(key, value)
-    ]
+    folders: list[JsonValue] = [str(up) for up in path.parents[:-1]]
+    own: Metadata = metadata | {"source": row.source, "path": row.path, "folder": folders}
+    facets = {facet for key, value in [*stated.items(), *own.items()] for facet in facets_of(key, value)}
     shared = Payload(
-        text="",
-        parent_text="",
-        parent_id="",
-        position=0,
-        section=(),
-        page=None,
+        **_NO_CHUNK,
+        **head.model_dump(include={"language", "author", "created", "modified"}),
+        **labels.model_dump(include={"tenant", "acl", "document_acl"}),
         source=row.source,
         source_type=source_type,
         path=row.path,
@@ -60,15 +58,8 @@ def build_points(
         version=row.version,
         content_hash=row.content_hash,
         title=title,
-        language=head.language,
-        author=head.author,
-        created=head.created,
-        modified=head.modified,
-        tenant=labels.tenant,
-        acl=labels.acl,
-        document_acl=labels.document_acl,
         metadata=metadata,
-        facets=tuple(sorted(set(facets))),
+        facets=tuple(sorted(facets)),
         created_at=row.created_at,
         updated_at=row.updated_at,
         chunk_strategy=recipe.chunking.strategy,
@@ -93,11 +84,6 @@ def build_points(
         yield Point(id, dense, bm25.fingerprint(child.text) | sparse, payload)
 
 
-_CHECKSUM = struct.Struct("<2I3f")
-_TOLERANCE = 1e-4
-_WEIGHTS = [math.sin(n * n) for n in range(1, 1025)]  # Plain sums miss values that change places.
-
-
 def checksum(point: Point) -> bytes:
     """A CRC of the payload, a CRC of the BM25 vector, and three weighted sums of the dense vector.
 
@@ -111,10 +97,8 @@ def checksum(point: Point) -> bytes:
 
 
 def is_intact(point: Point, checksums: bytes, position: int) -> bool:
-    found, wanted = (
-        _CHECKSUM.unpack(checksum(point)),
-        _CHECKSUM.unpack_from(checksums, position * _CHECKSUM.size),
-    )
+    found = _CHECKSUM.unpack(checksum(point))
+    wanted = _CHECKSUM.unpack_from(checksums, position * _CHECKSUM.size)
     return bool(point.dense) and all(abs(a - b) < _TOLERANCE for a, b in zip(found, wanted, strict=True))
 
 

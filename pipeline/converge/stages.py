@@ -6,7 +6,7 @@
     enrich  Sections, title and language, in the same call too      enrich/       `Parse`
             The user's own steps                                    plugins.py    `Steps`
     chunk   Blocks to child and parent chunks                       chunk/        `Chunk`
-    embed   A vector for each chunk that the ledger has none for    converge/embedding.py
+    embed   A vector for each chunk that the ledger has none for    converge/converge.py
     upsert  Points into Qdrant, and the commit                      converge/write.py
 
 To add a stage between the parse and the chunks, subclass `Stage` and put it in `STAGES`. `run_stage` then

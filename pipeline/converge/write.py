@@ -25,9 +25,7 @@ def write(run: Run, generation: Generation, batch: Batch, results: Results) -> b
         kb.check_owner(generation)
         # 1 and 2: fence, and record the point ids that are about to be written.
         with ledger.begin() as db:
-            if (generation.id, generation.state) not in [
-                (now.id, now.state) for now in records.generations(db)
-            ]:
+            if {now.id: now.state for now in records.generations(db)}.get(generation.id) != generation.state:
                 results.fenced.update(batch.works)
                 return False
             works = _still_stored(db, fence(db, list(batch.works.values()), results), batch, results)
@@ -82,8 +80,8 @@ def write(run: Run, generation: Generation, batch: Batch, results: Results) -> b
         ]
         store.delete(strays)
         run.chunks.deleted += len(strays)
-        with ledger.begin() as db:
-            placements.save(db, generation.id, [replace(done, intended={}, finished=True) for done in placed])
+        finished = [replace(placement, intended={}, finished=True) for placement in placed]
+        ledger.query(placements.save, generation.id, finished)
     return True
 
 
@@ -103,11 +101,9 @@ def fence(db: Connection, works: Sequence[Work], results: Results) -> list[Work]
 
 def _still_stored(db: Connection, works: list[Work], batch: Batch, results: Results) -> list[Work]:
     """Fences out the works whose stored parse or chunks were erased after the batch loaded them."""
-    needs = {
-        id: {made.parse_key, made.chunks_key} - batch.blobs.keys() for id, made in batch.contents.items()
-    }
-    stored = cache.stored(db, [key for keys in needs.values() for key in keys])
-    erased = {id for id, keys in needs.items() if not keys <= stored}
+    needs = [(id, key) for id, made in batch.contents.items() for key in (made.parse_key, made.chunks_key)]
+    stored = cache.stored(db, [key for _, key in needs if key not in batch.blobs])
+    erased = {id for id, key in needs if key not in batch.blobs and key not in stored}
     results.fenced |= erased
     return [work for work in works if work.after.id not in erased]
 

@@ -32,22 +32,18 @@ def backup(kb: KnowledgeBase, file: Path) -> None:
 
     run, outcome = record(None, runs.UNFINISHED), "failed"
     try:
-        _write(kb, file, run)
+        with tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".backup-") as folder:
+            copy = Path(folder, "ledger")
+            kb.ledger.execute_alone("VACUUM INTO ?", str(copy))
+            sqlite.flag_as_backup(copy, run)
+            copy.chmod(0o600)
+            with copy.open("rb") as stream:
+                os.fsync(stream.fileno())
+            copy.replace(file)
         outcome = "done"
     finally:
         if run:
             record(run, outcome)
-
-
-def _write(kb: KnowledgeBase, file: Path, run: int | None) -> None:
-    with tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".backup-") as folder:
-        copy = Path(folder, "ledger")
-        kb.ledger.execute_alone("VACUUM INTO ?", str(copy))
-        sqlite.flag_as_backup(copy, run)
-        copy.chmod(0o600)
-        with copy.open("rb") as stream:
-            os.fsync(stream.fileno())
-        copy.replace(file)
 
 
 def _check_replaceable(kb: KnowledgeBase, file: Path) -> None:

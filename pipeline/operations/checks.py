@@ -1,6 +1,6 @@
 """What a generation must pass before it goes live."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from ragline.pipeline.converge.drift import Drift
 from ragline.pipeline.embed import bm25, embedder
@@ -20,11 +20,7 @@ _TOP = 10
 _MUST_FIND = 0.9
 
 
-def documents_present(kb: KnowledgeBase, generation: Generation, dropped: Collection[str]) -> Check:
-    """`dropped` has the ids of the documents that the live generation holds and this one has left out."""
-    with kb.ledger.begin() as db:
-        behind, (held, _, _) = placements.stale(db, generation.id), placements.totals(db, generation.id)
-    missing = len({*behind, *dropped})
+def documents_present(held: int, missing: int) -> Check:
     detail = f"{missing} are missing or behind" if missing else f"all {held} are there"
     return Check(name="documents", passed=not missing, detail=detail)
 
@@ -41,24 +37,19 @@ def chunks_find_themselves(kb: KnowledgeBase, generation: Generation, live: Gene
     with kb.ledger.begin() as db:
         sample = placements.sample(db, generation.id, _SAMPLE)
         keys = [placement.chunks_key for placement in sample if placement.chunks_key]
-        children = [
-            chunked.chunks.children for chunked in cache.load_blobs(db, ChunkedDocument, keys).values()
-        ]
-        chunks = [some[len(some) // 2] for some in children]
-        stored = cache.load_vectors(
-            db, version.id, [cache.text_hash(chunk.embedded_text) for chunk in chunks]
-        )
+        blobs = cache.load_blobs(db, ChunkedDocument, keys).values()
+        chunks = [blob.chunks.children[len(blob.chunks.children) // 2] for blob in blobs]
+        hashes = [cache.text_hash(chunk.embedded_text) for chunk in chunks]
+        stored = cache.load_vectors(db, version.id, hashes) if version.id == live.recipe.embedding.id else {}
     found = 0
-    for chunk in chunks:
+    for chunk, key in zip(chunks, hashes, strict=True):
         text = chunk.embedded_text
-        if version.id == live.recipe.embedding.id and (packed := stored.get(cache.text_hash(text))):
+        if packed := stored.get(key):
             vector = cache.unpack_vector(packed)
         else:
             vector = wait_for_quota(embedder.load(version, kb.config.embedding).embed_query, text).tolist()
-        queries = [
-            Query(asked, Where(), Where(), _TOP) for asked in (vector, bm25.query_vector(text)) if asked
-        ]
-        rankings = kb.store(generation).search(queries)
+        vectors = vector, bm25.query_vector(text)
+        rankings = kb.store(generation).search([Query(one, Where(), Where(), _TOP) for one in vectors if one])
         own = [any(hit.payload.get("text") == chunk.text for hit in hits) for hits in rankings]
         # Rows of one table can be too alike for either index alone, but none may come back empty.
         found += own[0] and all(rankings)

@@ -62,9 +62,7 @@ def execute(
             facts["sources"] = _sources_of(kb, request)
         if not isinstance(request, UpdateRequest):  # The queue already shows that an update has begun.
             note()
-        if not isinstance(
-            request, upkeep.ReconcileRequest
-        ):  # Reconcile may adopt the index, so it checks later.
+        if not isinstance(request, upkeep.ReconcileRequest):  # It may adopt the index, so it checks later.
             kb.check_owner()
         restore_rules = isinstance(request, RulesRequest) and request.restore_rules
         report = operation(Run(kb, executor, progress, restore_rules, note=note), request)

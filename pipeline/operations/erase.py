@@ -6,15 +6,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ragline.pipeline.converge import generations
 from ragline.pipeline.converge.converge import catch_up
 from ragline.pipeline.converge.drift import remove_documents
-from ragline.pipeline.converge.generations import (
-    drop_generation,
-    ensure_collection,
-    is_refilling,
-    is_running,
-    point_alias,
-)
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, erasure, placements, pushed, records, texts
 from ragline.pipeline.plan import recorded_sources
@@ -35,21 +29,22 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
     with ledger.writing():
         kept = _kept(kb)
         if live := next((generation for generation in kept if generation.state == "live"), None):
-            ensure_collection(kb, live)
-            point_alias(kb)  # After a crash in a swap, it may still be on one that is about to go.
+            generations.ensure_collection(kb, live)
+            generations.point_alias(
+                kb
+            )  # After a crash in a swap, it may still be on one that is about to go.
         for generation in kept:
             expired = generation.changed_at <= now - retention.generation_days * _DAY
-            if generation.state != "live" and expired and not is_running(kb, generation):
-                run.executor.run("drop", (), drop_generation, kb, generation)
+            if generation.state != "live" and expired and not generations.is_running(kb, generation):
+                run.executor.run("drop", (), generations.drop_generation, kb, generation)
                 report.generations.append(generation.id)
-    remove_points(run)
+    _remove_points(run)
     cutoff = time.time() - retention.deleted_days * _DAY
     unscrubbed = kb.state / "unscrubbed"  # While it exists, erased text may still lie in some file.
     with ledger.writing():
         # A generation that is not live misses edits. A rollback or promotion writes the new text there.
         for generation in (other for other in _kept(kb) if other.state != "live"):
-            outdated = ledger.query(erasure.replaced_before, generation.id, cutoff)
-            if outdated:
+            if outdated := ledger.query(erasure.replaced_before, generation.id, cutoff):
                 unscrubbed.touch()
                 run.chunks.deleted += remove_documents(kb, generation, outdated)
     with ledger.writing(), ledger.begin() as db:
@@ -68,13 +63,12 @@ def gc(run: Run, request: GcRequest) -> ErasureReport:
     report.vectors = run.executor.run("sweep", (), erasure.sweep_vectors, ledger)
     if unscrubbed.exists():
         with ledger.writing():
-            remove_points(run, scrub=True)
+            _remove_points(run, scrub=True)
             if ledger.file:  # On PostgreSQL, it would block every search meanwhile.
                 ledger.scrub()
             unscrubbed.unlink(missing_ok=True)
-        for generation in _kept(kb):
-            if generation.state == "live":  # A scrubbed shard has no graph.
-                kb.store(generation).optimise()
+        if live := ledger.query(records.live_generation):  # A scrubbed shard has no graph.
+            kb.store(live).optimise()
     return report
 
 
@@ -82,7 +76,7 @@ def _kept(kb: KnowledgeBase) -> list[Generation]:
     return kb.ledger.query(records.kept_generations)
 
 
-def remove_points(run: Run, scrub: bool = False) -> None:
+def _remove_points(run: Run, scrub: bool = False) -> None:
     """Takes withdrawn documents out of every generation. That needs no model."""
     kb = run.kb
     with kb.ledger.writing():  # So that none of them comes back meanwhile.
@@ -98,12 +92,11 @@ def remove_points(run: Run, scrub: bool = False) -> None:
 
 
 def _remove_from(run: Run, generation: Generation, scrub: bool, damaged: bool) -> None:
-    ready = ensure_collection(run.kb, generation, damaged)
-    if ready.state == "live" and is_refilling(run.kb, ready):
+    ready = generations.ensure_collection(run.kb, generation, damaged)
+    if ready.state == "live" and generations.is_refilling(run.kb, ready):
         catch_up(run, ready)  # Searches are refused until then.
-        point_alias(run.kb)
-    ids = run.kb.ledger.query(placements.unwanted, ready.id)
-    catch_up(run, ready, ids)
+        generations.point_alias(run.kb)
+    catch_up(run, ready, run.kb.ledger.query(placements.unwanted, ready.id))
     if scrub:
         run.kb.store(ready).scrub()
 
@@ -114,16 +107,14 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
     with ledger.writing():
         with ledger.begin() as db:
             source = recorded_sources.find_source(records.sources(db), request.source)
-            if one := request.path is not None:
-                rows = documents.spelt_like(db, source.name, request.path or "")
-            else:
+            if request.path is None:
                 rows = list(documents.rows_of(db, source.name, with_deleted=True))
-        if one and not rows:
-            raise RaglineError(
-                f"The ledger has no document {request.path} in {source.name}. Nothing was erased."
-            )
+            elif not (rows := documents.spelt_like(db, source.name, request.path)):
+                raise RaglineError(
+                    f"The ledger has no document {request.path} in {source.name}. Nothing was erased."
+                )
         ids = [row.id for row in rows]
-        stays = one or source.name in kb.config.sources
+        stays = request.path is not None or source.name in kb.config.sources
         hashes = _hashes(kb, source, rows) if stays else set()
         with ledger.begin() as db:  # From here on, search shows none of it.
             documents.commit(db, [(row, row.purged()) for row in rows])
@@ -131,12 +122,11 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
             twins = [row for row in related if row.labels]
             # Bytes that another document of the source has too are kept out under this name only.
             shared = {row.content_hash for row in twins if row.source == source.name}
-            erasure.record_purge(
-                db, source.name, ids, {(key, path * (key in shared)) for key, path in hashes}
-            )
+            barred = {(key, path if key in shared else "") for key, path in hashes}
+            erasure.record_purge(db, source.name, ids, barred)
             pushed.erase(db, source.name, [row.path for row in rows])
     shutil.rmtree(cache_folder(kb.project, source.name), ignore_errors=True)
-    remove_points(run, scrub=True)
+    _remove_points(run, scrub=True)
     with ledger.writing(), ledger.begin() as db:
         keys = erasure.blobs_of(db, ids + [row.id for row in related if not row.labels])
         erasure.remove_blobs(db, keys)
@@ -148,13 +138,9 @@ def purge(run: Run, request: PurgeRequest) -> ErasureReport:
     vectors = erasure.sweep_vectors(ledger)
     with ledger.writing():
         ledger.scrub()
-    return ErasureReport(
-        documents=len(rows),
-        points=run.chunks.deleted,
-        parses=len(keys),
-        vectors=vectors,
-        notices=[f"{row.name} has, or once had, the same text. It was not purged." for row in twins],
-    )
+    report = ErasureReport(documents=len(rows), points=run.chunks.deleted, parses=len(keys), vectors=vectors)
+    report.notices = [f"{row.name} has, or once had, the same text. It was not purged." for row in twins]
+    return report
 
 
 def _hashes(kb: KnowledgeBase, source: Source, rows: Sequence[DocumentRow]) -> set[tuple[str, str]]:

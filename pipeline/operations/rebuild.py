@@ -1,8 +1,8 @@
 """Rebuild, promote and rollback bring a generation up to the ledger and swap it in. Discard drops one."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 
 from ragline.pipeline.converge import generations
@@ -40,13 +40,12 @@ def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
             stack.enter_context(_claimed(kb, generation))
         report = SwapReport(generation=generation.id, previous=live.id, chunks=run.chunks)
         generation = _bring_up(run, generation, report)
-        check = run.executor.run
-        report.checks.append(check("check", (), checks.chunks_find_themselves, kb, generation, live))
+        task = run.executor.run
+        report.checks.append(task("check", (), checks.chunks_find_themselves, kb, generation, live))
         if golden:
-            report.checks.append(
-                check("check", (), checks.quality_holds, kb, generation, require_live(kb), golden)
-            )
-        return _finish(run, generation, report, swap=request.swap, force=request.force)
+            live = require_live(kb)
+            report.checks.append(task("check", (), checks.quality_holds, kb, generation, live, golden))
+        return _finish(run, generation, report, swap=request.swap, force=request.force, accepted=())
 
 
 def _with_overrides(config: Config, request: RebuildRequest) -> Config:
@@ -66,16 +65,14 @@ def promote(run: Run, request: PromoteRequest) -> SwapReport:
 
 
 def rollback(run: Run, request: RollbackRequest) -> SwapReport:
-    retained = [kept for kept in run.kb.ledger.query(records.generations) if kept.state == "retained"]
-    if request.generation is not None:
-        if find_generation(run.kb, request.generation).state == "building":
-            raise RaglineError(
-                f"Generation {request.generation} has never been live. Use: ragline promote ID"
-            )
-        return _make_live(run, request.generation)
-    if not retained:
-        raise RaglineError("There is no earlier generation to go back to. Nothing was changed.")
-    return _make_live(run, max(retained, key=lambda kept: kept.changed_at).id)
+    if (id := request.generation) is None:
+        retained = [kept for kept in run.kb.ledger.query(records.generations) if kept.state == "retained"]
+        if not retained:
+            raise RaglineError("There is no earlier generation to go back to. Nothing was changed.")
+        id = max(retained, key=lambda kept: kept.changed_at).id
+    elif find_generation(run.kb, id).state == "building":
+        raise RaglineError(f"Generation {id} has never been live. Use: ragline promote ID")
+    return _make_live(run, id)
 
 
 def discard(run: Run, request: DiscardRequest) -> Report:
@@ -105,29 +102,23 @@ def _make_live(run: Run, id: int, accept_failures: bool = False) -> SwapReport:
             report.problems.append(_overtaken(generation, live))
         else:
             accepted = kb.ledger.query(placements.left_out, generation.id) if accept_failures else {}
-            _finish(run, _bring_up(run, generation, report), report, accepted=accepted)
+            generation = _bring_up(run, generation, report)
+            _finish(run, generation, report, swap=True, force=False, accepted=accepted)
         return report
 
 
-@contextmanager
-def _claimed(kb: KnowledgeBase, generation: Generation) -> Iterator[None]:
+def _claimed(kb: KnowledgeBase, generation: Generation) -> AbstractContextManager[object]:
     """Claims a new generation, so that it counts as running and nothing else may work on it or drop it."""
     refusal = f"Generation {generation.id} is being built, so nothing was changed. Wait for that, or stop it."
-    with ExitStack() as stack:
-        if generation.state == "building":
-            stack.enter_context(kb.ledger.claim(generations.claim_name(generation), refusal))
-        yield
+    name = generations.claim_name(generation)
+    return kb.ledger.claim(name, refusal) if generation.state == "building" else nullcontext()
 
 
 def _building(kb: KnowledgeBase, recipe: Recipe) -> Generation:
     """Returns the generation to build: a stopped or refused one with this recipe, or else a new one."""
     with kb.ledger.begin() as db:
         newest = records.kept_generations(db)[-1]
-        if (newest.state, newest.recipe, newest.wanted) == (
-            "building",
-            recipe,
-            wanted(kb.config),
-        ):
+        if newest.state == "building" and newest.recipe == recipe and newest.wanted == wanted(kb.config):
             set_state(db, newest, "building")  # Its retention starts again.
             return records.kept_generations(db)[-1]
     return generations.add_generation(kb, recipe, "building")
@@ -152,12 +143,7 @@ def _bring_up(run: Run, generation: Generation, report: SwapReport) -> Generatio
 
 
 def _finish(
-    run: Run,
-    generation: Generation,
-    report: SwapReport,
-    swap: bool = True,
-    force: bool = False,
-    accepted: Collection[str] = (),
+    run: Run, generation: Generation, report: SwapReport, swap: bool, force: bool, accepted: Collection[str]
 ) -> SwapReport:
     """Makes the last pass under the write lock, and swaps the generation in if it has passed its checks.
 
@@ -171,24 +157,23 @@ def _finish(
         with kb.ledger.begin() as db:
             behind, failures = placements.stale(db, generation.id), placements.left_out(db, generation.id)
             served = placements.by_document(db, live.id, list(failures))
+            remaining = placements.totals(db, generation.id)[0]
         report.failures = list(failures.values())
-        dropped = {id: failure for id, failure in failures.items() if served[id].points}
-        passed = force or (
-            all(check.passed for check in report.checks) and all(id in accepted for id in dropped)
-        )
-        report.checks.insert(0, checks.documents_present(kb, generation, dropped))
+        dropped = {id: failure for id, failure in failures.items() if served[id].points}  # Lost to search.
+        passed = all(check.passed for check in report.checks) and all(id in accepted for id in dropped)
+        report.checks.insert(0, checks.documents_present(remaining, missing=len({*behind, *dropped})))
         run.note(checks=[check.model_dump() for check in report.checks])
         if generation.id == live.id:  # Another rollback to it came first.
             report.swapped = True
         elif generations.is_overtaken(generation, live):
             report.problems.append(_overtaken(generation, live))
-        elif dropped and _is_mass_loss(kb, generation, live, dropped.values()):
+        elif dropped and _is_mass_loss(kb, live, remaining, dropped.values()):
             report.problems.append(
                 f"Generation {generation.id} was not made live, because search would lose too many "
                 f"documents: {len(dropped):,}.\nGeneration {live.id} still serves. "
                 "Mend the cause of the failures, or exclude those documents, and run this again."
             )
-        elif behind or not passed:
+        elif behind or not (passed or force):
             report.problems.append(_refused(generation, live, report))
         elif swap:
             run.executor.run("swap", (), _swap, kb, generation)
@@ -200,8 +185,7 @@ def _finish(
                     "To try them again: ragline retry. To accept that: ragline acknowledge SOURCE PATH"
                 )
         if not report.swapped:
-            with kb.ledger.begin() as db:
-                set_state(db, generation, generation.state)  # Its retention starts now.
+            kb.ledger.query(set_state, generation, generation.state)  # Its retention starts now.
     return report
 
 
@@ -209,19 +193,13 @@ def _note(report: SwapReport, results: Results) -> None:
     report.carried_over = list(dict.fromkeys([*report.carried_over, *results.carried_over.values()]))
 
 
-def _is_mass_loss(
-    kb: KnowledgeBase, generation: Generation, live: Generation, dropped: Collection[Failure]
-) -> bool:
+def _is_mass_loss(kb: KnowledgeBase, live: Generation, remaining: int, dropped: Collection[Failure]) -> bool:
     """Whether a swap would leave nothing, or lose more of the index or of a source than the brake allows."""
     with kb.ledger.begin() as db:
-        before, after = placements.totals(db, live.id)[0], placements.totals(db, generation.id)[0]
-        sizes = documents.count_by_source(db)
+        before, sizes = placements.totals(db, live.id)[0], documents.count_by_source(db)
     by_source = Counter(failure.source for failure in dropped)
-    return (
-        not after
-        or is_mass_delete(len(dropped), before)
-        or any(is_mass_delete(count, sizes.get(source, 0)) for source, count in by_source.items())
-    )
+    losses = [(len(dropped), before), *((count, sizes.get(name, 0)) for name, count in by_source.items())]
+    return not remaining or any(is_mass_delete(lost, total) for lost, total in losses)
 
 
 def _overtaken(generation: Generation, live: Generation) -> str:

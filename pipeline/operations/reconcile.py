@@ -2,15 +2,8 @@
 
 from dataclasses import replace
 
-from ragline.pipeline.converge.cache_damage import discard_damaged, find_cache_damage
-from ragline.pipeline.converge.drift import find_drift, repair
-from ragline.pipeline.converge.generations import (
-    alias_is_right,
-    ensure_collection,
-    ensure_live,
-    point_alias,
-    require_live,
-)
+from ragline.pipeline.converge import generations
+from ragline.pipeline.converge.drift import discard_damaged, find_cache_damage, find_drift, repair
 from ragline.pipeline.knowledge_base import EMBEDDED, KnowledgeBase
 from ragline.pipeline.ledger import placements, records
 from ragline.pipeline.ledger.engine import salvage
@@ -28,26 +21,18 @@ _OUT_OF_REACH = 10**9  # More writes than any run makes.
 def reconcile(run: Run, request: ReconcileRequest) -> ReconcileReport:
     if request.adopt and request.dry_run:
         raise RaglineError("--adopt changes who owns the index, so it cannot be part of a dry run.")
-    with run.kb.ledger.repairing():
-        return _check_ledger_and_reconcile(run, request)
-
-
-def _check_ledger_and_reconcile(run: Run, request: ReconcileRequest) -> ReconcileReport:
     report = ReconcileReport(dry_run=request.dry_run, chunks=run.chunks)
-    if damaged := salvage.damaged_tables(run.kb.ledger):
-        _salvage(run.kb, damaged, report)
-        if request.dry_run:
-            return report
+    with run.kb.ledger.repairing():
+        if damaged := salvage.damaged_tables(run.kb.ledger):
+            _salvage(run.kb, damaged, report)
+        if not (damaged and request.dry_run):
+            _reconcile(run, request, report, salvaged=bool(damaged))
+    return report
+
+
+def _reconcile(run: Run, request: ReconcileRequest, report: ReconcileReport, salvaged: bool) -> None:
     ahead = None if request.adopt else _mark_ahead(run.kb)
-    adopting = request.adopt or ahead is not None
-    run = replace(run, kb=run.kb.variant(adopting=adopting))
-    return _reconcile(run, request, report, ahead, behind=adopting or bool(damaged))
-
-
-def _reconcile(
-    run: Run, request: ReconcileRequest, report: ReconcileReport, ahead: OwnerMark | None, behind: bool
-) -> ReconcileReport:
-    """`behind` says that the ledger may lack changes that the index has. `ahead` is from `_mark_ahead`."""
+    run = replace(run, kb=run.kb.variant(adopting=request.adopt or ahead is not None))
     kb, syncs, left_out = run.kb, [], 0
     look = SyncRequest(dry_run=request.dry_run, allow_mass_delete=request.allow_mass_delete, rehash=True)
     with kb.ledger.begin() as db:
@@ -55,18 +40,18 @@ def _reconcile(
         unfinished = set(placements.stale(db, live.id) if live else ())
     if request.adopt:
         if not live:
-            ensure_live(kb)
+            generations.ensure_live(kb)
         report.notices += _claim(kb)
     elif ahead and live and not request.dry_run:
         # The index keeps a mark far ahead of the ledger until the repair is done. So after a crash, all
         # other commands are still refused.
         with kb.ledger.writing():
             kb.store(live).mark(ahead := OwnerMark(ahead.ledger, ahead.commit + _OUT_OF_REACH))
-    if behind and not request.dry_run:
-        # A ledger that is behind would take newer points for orphans, and restore deleted ones.
+    if (kb.adopting or salvaged) and not request.dry_run:
+        # This ledger may be behind, and so would take newer points for orphans and restore deleted ones.
         syncs.append(sync(run, look))
-    live = require_live(kb)
-    report.wrong_alias = not alias_is_right(kb, live)
+    live = generations.require_live(kb)
+    report.wrong_alias = not generations.alias_is_right(kb, live)
     drift = run.executor.run("compare", (), find_drift, run, live)
     report.checked, report.missing, report.altered = drift.checked, drift.missing, drift.altered
     report.orphaned = len(drift.orphans)
@@ -100,19 +85,17 @@ def _reconcile(
                 records.skip_to_commit(db, ahead.commit)
 
     syncs.append(synced := sync(run, look))
-    counts = [each.documents for each in syncs]
-    redone = 0 if drift.lost else len((unfinished | damage.documents.keys()) - drift.damaged)
-    report.stale_documents = redone + sum(
-        found.added + found.updated + found.retagged + found.deleted for found in counts
-    )
+    if not drift.lost:
+        report.stale_documents = len((unfinished | damage.documents.keys()) - drift.damaged)
+    for found in (each.documents for each in syncs):
+        report.stale_documents += found.added + found.updated + found.retagged + found.deleted
     report.failures, report.listed = synced.failures, synced.listed
     report.notices += synced.notices
     report.problems += synced.problems
     report.held_deletions += synced.held_deletions
     if not request.dry_run:
-        point_alias(kb)
+        generations.point_alias(kb)
         report.repaired = max(0, report.drift - held * report.orphaned - left_out)
-    return report
 
 
 def _salvage(kb: KnowledgeBase, damaged: list[str], report: ReconcileReport) -> None:
@@ -144,7 +127,7 @@ def _mark_ahead(kb: KnowledgeBase) -> OwnerMark | None:
 def _claim(kb: KnowledgeBase) -> list[str]:
     """Gives the ledger and its collections a new id, so that every other copy of the ledger is refused."""
     with kb.ledger.writing():
-        aliased = kb.store(require_live(kb)).aliased()  # Refuses a stranger's, before any change.
+        aliased = kb.store(generations.require_live(kb)).aliased()  # Refuses a stranger's, before any change.
         with kb.ledger.begin() as db:
             kept, ours = records.kept_generations(db), records.identity(db)
         stores = [kb.store(generation) for generation in kept]
@@ -152,7 +135,7 @@ def _claim(kb: KnowledgeBase) -> list[str]:
         foreign = kb.backend == EMBEDDED and any(mark.ledger != ours.ledger for mark in stores[0].marks())
         for generation in kept:
             if foreign or generation.backend != kb.backend:  # The latter is a move.
-                ensure_collection(kb, generation, damaged=foreign)
+                generations.ensure_collection(kb, generation, damaged=foreign)
         mark = kb.ledger.query(records.new_identity)
         for store in stores:
             if store.exists():

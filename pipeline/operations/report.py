@@ -48,9 +48,7 @@ def report_run(
         remarks: list[Failure | Remark | DocumentRow] = [*states.failures.values(), *states.skips.values()]
         remarks += [*states.holds.values(), *report.warnings]
         concerned = among((remark.path for remark in remarks), {*named, *paths})
-        states.failures = {
-            id: failure for id, failure in states.failures.items() if failure.path in concerned
-        }
+        states.failures = {id: entry for id, entry in states.failures.items() if entry.path in concerned}
         states.skips = {id: skip for id, skip in states.skips.items() if skip.path in concerned}
         states.holds = {id: row for id, row in states.holds.items() if row.path in concerned}
         report.warnings = [warning for warning in report.warnings if warning.path in concerned]
@@ -64,9 +62,8 @@ def forecast(run: Run, request: SyncRequest, plans: Sequence[Plan]) -> SyncRepor
     actions: dict[str, Action] = {}
     for plan in plans:
         name = plan.source.name
-        report.plan += [
-            Planned(source=name, path=work.before.path, action="held") for work in plan.held_deletions
-        ]
+        for held in plan.held_deletions:
+            report.plan.append(Planned(source=name, path=held.before.path, action="held"))
         for work in [*plan.deletions, *_with_holds(run, plan)]:
             if action := _pretend(states, work):
                 actions[work.after.id] = action
@@ -88,9 +85,8 @@ def _with_holds(run: Run, plan: Plan) -> Iterator[Work]:
     keys = run.kb.ledger.query(documents.parse_keys, plan.source.name)
     for work in plan.changes:
         if isinstance(work, Ingest) and (reading := work.reading) and reading.content_hash in keys:
-            with run.kb.ledger.begin() as db:
-                parses = cache.load_blobs(db, Document, [cache.plain_parse(keys[reading.content_hash])])
-            for document in parses.values():
+            key = cache.plain_parse(keys[reading.content_hash])
+            for document in run.kb.ledger.query(cache.load_blobs, Document, [key]).values():
                 hold = copies.checked(work, reading, work.after, document).hold
                 work = replace(work, after=replace(work.after, hold=hold))
         yield work
@@ -107,12 +103,9 @@ def _pretend(states: _States, work: Work) -> Action | None:
     if row.hold and (row.labels or is_new):
         states.holds[row.id] = row
     if state == "failed":
+        acknowledged = row.acknowledged == failure_key(row.reason, row.attempt)
         states.failures[row.id] = Failure(
-            source=row.source,
-            path=row.path,
-            stage=row.stage,
-            reason=row.reason,
-            acknowledged=row.acknowledged == failure_key(row.reason, row.attempt),
+            source=row.source, path=row.path, stage=row.stage, reason=row.reason, acknowledged=acknowledged
         )
     elif left_out and state == "indexed" and not is_new:  # Its text is the same, so it fails again.
         states.failures[row.id] = left_out
@@ -139,9 +132,8 @@ def _as_it_stands(run: Run, plans: Sequence[Plan]) -> tuple[SyncReport, _States]
         report.rebuild_due = rebuild_due(run.kb.config, records.live_generation(db))
     for name, plan in zip(names, plans, strict=True):
         report.held_deletions += len(plan.held_deletions)
-        report.held += [
-            Remark(source=name, path=work.before.path, reason=_HELD) for work in plan.held_deletions
-        ]
+        for work in plan.held_deletions:
+            report.held.append(Remark(source=name, path=work.before.path, reason=_HELD))
         report.unlisted += [Remark(source=name, path=path, reason=why) for path, why in plan.unlisted.items()]
         report.skipped += [Remark(source=name, path=path, reason=why) for path, why in plan.skipped.items()]
         report.problems += plan.problems
@@ -161,17 +153,11 @@ def _counted(report: SyncReport, states: _States, actions: Mapping[str, Action])
     report.acknowledged = [failure for failure in states.failures.values() if failure.acknowledged]
     _enter_holds(report, list(states.holds.values()))
     report.skipped += states.skips.values()
-    done = Counter(action for id, action in actions.items() if id not in states.failures)
-    changed = done["added"] + done["updated"] + done["retagged"]
-    report.documents = DocumentCounts(
-        added=done["added"],
-        updated=done["updated"],
-        retagged=done["retagged"],
-        unchanged=max(0, states.indexed - changed - report.held_deletions),
-        deleted=done["deleted"],
-        skipped=len(report.skipped),
-        failed=len(states.failures),
-    )
+    done = Counter[str](action for id, action in actions.items() if id not in states.failures)
+    counts = {action: done[action] for action in ("added", "updated", "retagged")}
+    unchanged = max(0, states.indexed - sum(counts.values()) - report.held_deletions)
+    others = {"deleted": done["deleted"], "skipped": len(report.skipped), "failed": len(states.failures)}
+    report.documents = DocumentCounts(**counts, **others, unchanged=unchanged)
     return report
 
 
@@ -182,11 +168,9 @@ def _enter_holds(report: SyncReport, rows: Sequence[DocumentRow]) -> None:
     report.held += [Remark(source=row.source, path=row.path, reason=_HELD_ACCESS) for row in rows]
     for source in dict.fromkeys(row.source for row in rows):
         held = [f"  {row.path}: {row.hold.reason}" for row in rows if row.source == source and row.hold]
-        more = [f"  ... and {len(held) - _MOST_NAMED:,} more, which --json lists"] * (len(held) > _MOST_NAMED)
-        lines = [
-            f"{source}: access is held for {len(held):,} of its documents, which would reach more readers.",
-            *(line.replace("\n", " ") for line in held[:_MOST_NAMED]),
-            *more,
-            "Give them a rule or a list. To let them open: ragline sync --allow-wider-access [--only GLOB]",
-        ]
-        report.problems.append("\n".join(lines))
+        lines = [line.replace("\n", " ") for line in held[:_MOST_NAMED]]
+        if len(held) > _MOST_NAMED:
+            lines.append(f"  ... and {len(held) - _MOST_NAMED:,} more, which --json lists")
+        head = f"{source}: access is held for {len(held):,} of its documents, which would reach more readers."
+        way = "Give them a rule or a list. To let them open: ragline sync --allow-wider-access [--only GLOB]"
+        report.problems.append("\n".join([head, *lines, way]))

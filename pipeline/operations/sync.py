@@ -1,25 +1,28 @@
-"""Sync: converges the documents whose listing differs from the ledger."""
+"""Sync: converges the documents whose listing differs from the ledger, or whose steps have changed."""
 
 import shlex
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from ragline.pipeline import plugins
 from ragline.pipeline.converge.converge import catch_up, converge, withdraw, write_stored
-from ragline.pipeline.converge.former_steps import clear_kept_generations, withdraw_failed
+from ragline.pipeline.converge.drift import remove_documents
 from ragline.pipeline.converge.generations import ensure_live, is_refilling, point_alias
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs, placements, records
 from ragline.pipeline.operations.job_outcomes import accept_in_dead_letters, mend_dead_letters
 from ragline.pipeline.operations.report import forecast, is_released, report_run
 from ragline.pipeline.plan import recorded_sources
+from ragline.pipeline.plan.brake import is_mass_delete
 from ragline.pipeline.plan.plan import Plan, plan_source
 from ragline.pipeline.plan.scope import among, files_named
-from ragline.pipeline.plan.work import Work
+from ragline.pipeline.plan.work import Delete, Relabel, Work
 from ragline.pipeline.recipe import named_parsers
 from ragline.pipeline.run import Results, Run
-from ragline.schemas.errors import RaglineError, TransientError
+from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 from ragline.schemas.jobs import UpdateRequest
-from ragline.schemas.ledger import DocumentRow, Generation, Source, document_id
+from ragline.schemas.ledger import DocumentRow, Generation, Source, document_id, same_steps, steps_key_of
 from ragline.schemas.reports import Failure, SyncReport, SyncRequest
 from ragline.schemas.settings import BUILT_IN_PARSERS
 
@@ -30,7 +33,10 @@ def sync(run: Run, request: SyncRequest) -> SyncReport:
     kb = run.kb
     if request.only and not request.allow_wider_access:
         raise RaglineError("--only narrows --allow-wider-access, so it needs that option.")
-    _check_plugins(kb)
+    for name in kb.config.enrich.steps:  # A step or parser that cannot be loaded stops the sync here.
+        plugins.find(name, kb.config.folder, "step")
+    for name in named_parsers(kb.config) - {*BUILT_IN_PARSERS}:
+        plugins.find(name, kb.config.folder, "parser")
     known = recorded_sources.known_sources(kb)
     newer = {} if run.restore_rules else recorded_sources.outdated(kb, known)
     chosen = recorded_sources.choose(kb.config, known, request)
@@ -105,45 +111,30 @@ def acknowledge(kb: KnowledgeBase, source: str | None, path: str | None) -> list
     return [failure.model_copy(update={"acknowledged": True}) for failure in failures]
 
 
-def _check_plugins(kb: KnowledgeBase) -> None:
-    """Refuses a config that names a step or parser which cannot be loaded."""
-    config = kb.config
-    for name in config.enrich.steps:
-        plugins.find(name, config.folder, "step")
-    for name in named_parsers(config) - {*BUILT_IN_PARSERS}:
-        plugins.find(name, config.folder, "parser")
-
-
 def _apply(
     run: Run, names: Sequence[str], request: SyncRequest, paths: Collection[str], results: Results
 ) -> SyncReport:
     """Converges the named sources, adds to `results`, and reports them all."""
     dead = [job for job in run.kb.ledger.query(jobs.dead_letters) if job.source in names]
-    plans, done = _converge(run, names, request, paths)
+    plans, done = _converge(run, names, request, paths, release=())
     results |= done
     # Holds are found first and released after, so that the report names all that a release opens.
-    held = _to_release(run, names, request) if request.allow_wider_access else []
-    if held:
+    held = []
+    if request.allow_wider_access:
+        with run.kb.ledger.begin() as db:
+            held = [row for name in names for row in documents.held(db, name)]
+    if held := [row for row in held if is_released(request, row.path)]:
         plans, done = _converge(run, names, request, paths, {row.id for row in held})
         results.actions = done.actions | results.actions
     if not paths and any(plan.source.settings.steps for plan in plans):
-        clear_kept_generations(run.kb)
+        _clear_kept_generations(run.kb)
     report = report_run(run, plans, results, paths, held)
     mend_dead_letters(run.kb, report, dead, paths)
     return report
 
 
-def _to_release(run: Run, names: Sequence[str], request: SyncRequest) -> list[DocumentRow]:
-    with run.kb.ledger.begin() as db:
-        return [row for name in names for row in documents.held(db, name) if is_released(request, row.path)]
-
-
 def _converge(
-    run: Run,
-    names: Sequence[str],
-    request: SyncRequest,
-    paths: Collection[str],
-    release: Collection[str] = (),
+    run: Run, names: Sequence[str], request: SyncRequest, paths: Collection[str], release: Collection[str]
 ) -> tuple[list[Plan], Results]:
     """Plans and converges, and does so again while other writers get to some document first."""
     results = Results()
@@ -164,13 +155,13 @@ def _converge(
         if paths and not is_refilling(run.kb, live):
             ids = [work.before.id for plan in plans for work in (*plan.deletions, *plan.changes)]
             ids += [document_id(plan.source.name, path) for plan in plans for path in files_named(paths)]
-        _reopen_retryable_failures(run, live, names, ids)
+        _reopen_retryable(run, live, names, ids)
         results |= catch_up(run, live, ids)
         if not run.kb.adopting:  # Apps keep their collection until this one is whole.
             point_alias(run.kb)
         results |= converge(run, live, works)
         for plan in plans:
-            results |= withdraw_failed(run, live, plan, request.allow_mass_delete)
+            results |= _withdraw_failed(run, live, plan, request.allow_mass_delete)
         if not results.fenced:
             if not paths:
                 run.kb.store(live).optimise()
@@ -187,12 +178,62 @@ def _withdraw(run: Run, plan: Plan) -> tuple[list[Work], Results]:
     return withdraw(run, plan.deletions, plan.changes)
 
 
-def _reopen_retryable_failures(
-    run: Run, live: Generation, names: Sequence[str], ids: Sequence[str] | None
-) -> None:
+def _reopen_retryable(run: Run, live: Generation, names: Sequence[str], ids: Sequence[str] | None) -> None:
     """Has `catch_up` try again the documents that a transient fault left out of the live generation."""
     left_out = run.kb.ledger.query(placements.left_out, live.id)
     again = {id for id, failure in left_out.items() if failure.retryable and failure.source in names}
     if again := again if ids is None else again.intersection(ids):
         with run.kb.ledger.writing(), run.kb.ledger.begin() as db:
             placements.reopen(db, live.id, list(again))
+
+
+def _withdraw_failed(run: Run, live: Generation, plan: Plan, allow_mass_delete: bool) -> Results:
+    """Takes out of search the documents on which the changed steps have failed.
+
+    Their old text may hold what those steps remove. If they are most of the source, a step is broken.
+    The brake then holds them, and the plan says so.
+    """
+    if not (plan.steps_key and plan.other_steps):
+        return Results()
+    ledger, name = run.kb.ledger, plan.source.name
+
+    def outdated() -> list[DocumentRow]:
+        rows = ledger.query(documents.by_id, plan.other_steps).values()
+        failed = [row for row in rows if row.labels and row.state == "failed"]
+        return [row for row in failed if steps_key_of(row.parse_key) != plan.steps_key]
+
+    # Where the embedder refused a new text, the steps have not yet seen the last good one.
+    unseen = [Relabel(row, row, plan.source) for row in outdated() if row.stage == "embed"]
+    results = converge(run, live, unseen)
+    failed = [row for row in outdated() if row.id not in results.fenced]
+    total = ledger.query(documents.count_by_source).get(name, 0)
+    if is_mass_delete(len(failed), total) and not allow_mass_delete:
+        plan.problems.append(
+            f"{name}: the changed steps fail on {len(failed)} of {total} documents, which stay searchable "
+            "as they were before.\n"
+            "Mend the steps. To take those documents out of search: ragline sync --allow-mass-delete"
+        )
+        return results
+    results |= withdraw(run, [Delete(row, replace(row, labels=None), plan.source) for row in failed], [])[1]
+    results |= catch_up(run, live, [row.id for row in failed])
+    return results
+
+
+def _clear_kept_generations(kb: KnowledgeBase) -> None:
+    """Takes out of the generations that are not live what they hold from before a change of steps.
+
+    A rollback or promotion writes those documents again, as the steps have left them.
+    """
+    with kb.ledger.writing():
+        kept = kb.ledger.query(records.kept_generations)
+        for generation in (other for other in kept if other.state != "live"):
+            with kb.ledger.begin() as db:
+                rows = documents.by_id(db, placements.stale(db, generation.id))
+                placed = placements.by_document(db, generation.id, list(rows))
+            ids = []
+            for id, row in rows.items():
+                withdrawn, key = not row.labels and row.state != "deleted", placed[id].parse_key
+                if key and (withdrawn or not same_steps(key, row.parse_key)):
+                    ids.append(id)
+            with suppress(CollectionLost):
+                remove_documents(kb, generation, ids)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from ragline.pipeline.ledger.documents import Known
 from ragline.pipeline.plan.scope import among
@@ -20,11 +20,7 @@ def is_mass_delete(going: int, total: int) -> bool:
 
 
 def brake(
-    source: Source,
-    deletions: Sequence[Delete],
-    listing: Listing,
-    known: Mapping[str, Known],
-    arrived: Counter[str],
+    source: Source, deletions: list[Delete], listing: Listing, known: dict[str, Known], arrived: Counter[str]
 ) -> tuple[list[Delete], str]:
     """Returns the deletions to hold, and the message that says why.
 

@@ -47,14 +47,12 @@ def misnamed_sidecars(listing: Listing) -> dict[str, tuple[str, ...]]:
     for path in (*listing.files, *left_out):
         if meant_for := misnamed_sidecar_of(path):
             by_owner[fold(meant_for)].append(path)
-    return {
-        path: tuple(sorted(found))
-        for path in (listing.files if by_owner else ())
-        if (
-            found := {other for name in (path, splitext(path)[0]) for other in by_owner.get(fold(name), ())}
-            - {path}
-        )
-    }
+    found = {}
+    for path in listing.files if by_owner else ():
+        names = fold(path), fold(splitext(path)[0])
+        if others := {other for name in names for other in by_owner.get(name, ())} - {path}:
+            found[path] = tuple(sorted(others))
+    return found
 
 
 def read_sidecar(connector: SourceReader, path: str | None) -> bytes | None:
@@ -128,10 +126,8 @@ def labelled(configured: Labels, front_matter: Sidecar, sidecar: Sidecar) -> Lab
 def _is_cut_short(data: bytes, suffix: str, had_list: bool) -> bool:
     """Whether the file ends inside its front matter, where an `acl` line may still be to come."""
     text = data[:_MAX_SIDECAR].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")  # Also from UTF-16.
-    if (
-        not (opening := _UNCLOSED.match(text))
-        or format_of(suffix, data[:HEAD_BYTES]) not in WITH_FRONT_MATTER
-    ):
+    opening = _UNCLOSED.match(text)
+    if not opening or format_of(suffix, data[:HEAD_BYTES]) not in WITH_FRONT_MATTER:
         return False
     return had_list or bool(_ONLY_FIELDS.fullmatch(text, opening.end()))
 

@@ -5,9 +5,10 @@ import shlex
 import shutil
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from threading import Lock
@@ -16,17 +17,17 @@ from ragline.pipeline import parse
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, records
 from ragline.pipeline.ledger.documents import Known
-from ragline.pipeline.plan import dead_rules
+from ragline.pipeline.plan import holds
 from ragline.pipeline.plan.brake import brake
-from ragline.pipeline.plan.dead_rules import DeadRule
 from ragline.pipeline.plan.own_access import misnamed_sidecars, own_sidecars, owner
 from ragline.pipeline.plan.read import FileReader, ListedFile
-from ragline.pipeline.plan.scope import among, files_named, may_exist, survey
+from ragline.pipeline.plan.scope import among, files_named, survey
 from ragline.pipeline.plan.work import Delete, Ingest, Relabel
 from ragline.pipeline.sources import Entry, Listing
-from ragline.pipeline.sources.rules import labels_for
+from ragline.pipeline.sources.rules import is_under, labels_for, matcher
 from ragline.schemas.access import OPEN
 from ragline.schemas.base import digest
+from ragline.schemas.config import SourceSettings
 from ragline.schemas.ledger import DocumentRow, RuleState, Source, document_id, steps_key_of
 from ragline.schemas.reports import SyncRequest
 
@@ -68,10 +69,10 @@ def plan_source(
         recorded, held = records.rule_states(db, source.name), documents.held(db, source.name)
     known, listing = survey(kb, source, paths, recorded)
     named, reader = {*paths, *files_named(paths)}, FileReader(kb, source)
-    rules = dead_rules.rule_states(source.settings, listing, known, recorded, request)
-    dead = dead_rules.open_cases(source.settings, rules)
+    rules = holds.rule_states(source, listing, known, recorded, request)
+    dead = holds.unacknowledged_rules(source.settings, rules)
     released = {row.path for row in held if row.id in release}
-    released |= dead_rules.no_longer_held(source.settings, listing, held, rules)
+    released |= holds.no_longer_held(source.settings, listing, held, rules)
     sidecars, misnamed = own_sidecars(listing), misnamed_sidecars(listing)
     listed = _describer(reader, listing, sidecars, misnamed, released, dead)
     if named:
@@ -80,23 +81,15 @@ def plan_source(
     else:
         unread = {path for path in listing.files if request.rehash or _differs(listed(path), known.get(path))}
         unread |= released & listing.files.keys()
-    gone = [path for path in known if not may_exist(listing, path)]
-    other_steps = {
-        path
-        for path, row in known.items()
-        if row.live and steps_key_of(row.parse_key) != reader.steps_key and (path in unread or not named)
-    }
-    with kb.ledger.begin() as db:
-        found = documents.by_id(
-            db, [document_id(source.name, path) for path in {*unread, *gone, *other_steps}]
-        )
-    rows = {row.path: row for row in found.values()}
+    absent = (path for path in known if path not in listing.files and path not in listing.sidecars)
+    gone = [path for path in absent if path not in listing.kept and not is_under(path, listing.unlisted)]
+    live = ((path, row) for path, row in known.items() if row.live and (path in unread or not named))
+    other_steps = {path for path, row in live if steps_key_of(row.parse_key) != reader.steps_key}
+    ids = [document_id(source.name, path) for path in {*unread, *gone, *other_steps}]
+    rows = {row.path: row for row in kb.ledger.query(documents.by_id, ids).values()}
 
-    plan = Plan(source, skipped=listing.skipped, unlisted=listing.unlisted)
-    plan.steps_key, plan.other_steps = (
-        reader.steps_key,
-        [document_id(source.name, path) for path in other_steps],
-    )
+    plan = Plan(source, steps_key=reader.steps_key, skipped=listing.skipped, unlisted=listing.unlisted)
+    plan.other_steps = [document_id(source.name, path) for path in other_steps]
     plan.rules = rules if rules != recorded else None
     for path in filter(rows.__contains__, gone):
         before = replace(rows[path], revision=known[path].revision)
@@ -126,14 +119,11 @@ class _Spool:
     def keep(self, data: bytes) -> Callable[[], bytes] | None:
         """Returns a function that gives the bytes back, or None if the disk has no room to spare."""
         with suppress(OSError):
-            start, size = self._file.tell(), len(data)
-            if (
-                start + size <= _SPOOL_IN_MEMORY
-                or start + size < shutil.disk_usage(self._folder or ".").free / 4
-            ):
+            end = (start := self._file.tell()) + len(data)
+            if end <= _SPOOL_IN_MEMORY or end < shutil.disk_usage(self._folder or ".").free / 4:
                 self._file.write(data)
                 self._file.flush()
-                return lambda: self._read(start, size)
+                return lambda: self._read(start, end - start)
         return None
 
     def _read(self, start: int, size: int) -> bytes:
@@ -148,7 +138,7 @@ def _describer(
     sidecars: dict[str, str],
     misnamed: dict[str, tuple[str, ...]],
     released: Collection[str],
-    dead: list[DeadRule],
+    dead: list[holds.DeadRule],
 ) -> Callable[[str], ListedFile]:
     """Returns a function that describes a listed file.
 
@@ -182,11 +172,7 @@ def _differs(file: ListedFile, row: Known | None) -> bool:
 
 
 def _read_changes(
-    plan: Plan,
-    reader: FileReader,
-    files: Iterable[tuple[DocumentRow, ListedFile]],
-    spool: _Spool,
-    dry_run: bool,
+    plan: Plan, reader: FileReader, files: list[tuple[DocumentRow, ListedFile]], spool: _Spool, dry_run: bool
 ) -> Counter[str]:
     """Adds these files' work to the plan, and counts the content hashes that are new to their path.
 
@@ -225,32 +211,36 @@ def _hold_deletions(plan: Plan, listing: Listing, held: list[Delete], message: s
         plan.problems.append(f"{plan.source.name}: {cause}. Check its url, and that it is mounted.")
 
 
-def _add_messages(plan: Plan, listing: Listing, sidecars: dict[str, str], dead: list[DeadRule]) -> None:
+def _add_messages(plan: Plan, listing: Listing, sidecars: dict[str, str], dead: list[holds.DeadRule]) -> None:
     name, settings = plan.source.name, plan.source.settings
     for place, cause in listing.unlisted.items():
         place = place or settings.url
         plan.problems.append(f"{name}: cannot list {place}: {cause}. Nothing there was deleted or updated.")
     for rule, example in dead:
-        effect = (
-            f"It used to match {example}, so new files are held." if example else "Globs start at the source."
-        )
+        used_to_match = f"It used to match {example}, so new files are held."
+        effect = used_to_match if example else "Globs start at the source."
         plan.problems.append(
             f"{name}: the access rule for {rule.glob} matches no file. {effect}\n"
             "Mend the rule in the config. To accept it as it is: "
             + shlex.join(["ragline", "sync", "--allow-wider-access", "--only", rule.glob])
         )
-    plan.warnings += [
-        f"{name}: the exclude {glob} matches no file. Globs start at the source."
-        for glob in dead_rules.unused_excludes(settings, listing)
-    ]
+    for glob in _unused_excludes(settings, listing):
+        plan.warnings.append(f"{name}: the exclude {glob} matches no file. Globs start at the source.")
     if listing.partial:
         return
     if len(listing.private) < len(listing.files):
-        plan.private = [
-            path
-            for path in listing.private
-            if path not in sidecars and labels_for(settings, path).acl == OPEN
-        ]
+        without_sidecar = (path for path in listing.private if path not in sidecars)
+        plan.private = [path for path in without_sidecar if labels_for(settings, path).acl == OPEN]
     explained = {*sidecars.values(), *(f"{path}.meta.json" for path in listing.skipped)}
     for sidecar in sorted(listing.sidecars.keys() - explained):
         plan.notices.append(f"{name}: {sidecar} applies to nothing: there is no {owner(sidecar)}.")
+
+
+def _unused_excludes(settings: SourceSettings, listing: Listing) -> list[str]:
+    if listing.partial or listing.unlisted or not listing.files:
+        return []
+    places = [place for path in listing.skipped for place in (path, f"{path}/")]
+    folders = tuple(f"{path.lower()}/" for path in listing.skipped)
+    globs = [glob for glob in settings.exclude if not glob.startswith("!")]
+    visible = [glob for glob in globs if not glob.lower().lstrip("/").startswith(folders)]
+    return [glob for glob in visible if not any(map(matcher((glob,)), chain(places, listing.files)))]

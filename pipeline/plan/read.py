@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -15,7 +14,6 @@ from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import records
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.plan import holds, own_access
-from ragline.pipeline.plan.dead_rules import DeadRule
 from ragline.pipeline.recipe import wanted
 from ragline.pipeline.sources import SourceReader
 from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, labels_for, parser_for
@@ -40,7 +38,7 @@ class ListedFile(NamedTuple):
     misnamed: tuple[str, ...] = ()  # Files beside it that may be meant as its sidecar.
     is_misnamed: bool = False  # It is such a file itself.
     released: bool = False  # A person lets its access widen.
-    dead_rules: tuple[DeadRule, ...] = ()  # The rules that hold it if it is new.
+    dead_rules: tuple[holds.DeadRule, ...] = ()  # The rules that hold it if it is new.
 
 
 class Reading(NamedTuple):
@@ -108,9 +106,7 @@ class FileReader:
                 raise DocumentError("access", "its sidecar changed while it was being read", retryable=True)
             # Bytes that changed after the listing must not get its key, which a revert would bring back.
             read = [(row.path, data), *([(file.sidecar, raw)] if file.sidecar and raw else [])]
-            if row.listing_key and not all(
-                connector.listing_key_of(*pair) in row.listing_key for pair in read
-            ):
+            if (key := row.listing_key) and not all(connector.listing_key_of(*pair) in key for pair in read):
                 row = replace(row, listing_key=None)
             front_matter = own_access.front_matter(data, suffix_of(row.path), had_list=bool(row.own_list))
             labels = own_access.labelled(configured, front_matter, sidecar)
@@ -128,11 +124,8 @@ class FileReader:
         row, held = replace(row, own_list=own, hold=hold), holds.applied(hold, labels)
         content_hash = hashlib.sha256(data).hexdigest()
         reading = Reading(row.narrowed(held), labels, content_hash, parser, edited)
-        if (
-            row.labels
-            and (content_hash, parser) == (row.content_hash, row.parser)
-            and not self._has_more_ocr(row)
-        ):
+        same = (content_hash, parser) == (row.content_hash, row.parser)
+        if row.labels and same and not self._has_more_ocr(row):
             return reading._replace(row=row.retagged(held))
         if is_barred(self._purged, content_hash, row.path):
             return reading._replace(row=replace(row, attempt=None).skipped("purged", kind="purged"))
@@ -163,10 +156,8 @@ def check_metadata(metadata: Metadata) -> None:
     for _ in range(_MAX_DEPTH):
         if any(isinstance(value, int) and abs(value) >= _MAX_NUMBER for value in level):
             raise DocumentError("enrich", "its metadata has a number that is too large; write it as a string")
-        nested = (value for value in level if isinstance(value, dict | list))
-        level = list(
-            chain.from_iterable(value.values() if isinstance(value, dict) else value for value in nested)
-        )
+        nested = [value for value in level if isinstance(value, dict | list)]
+        level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
     if level:
         raise DocumentError("enrich", f"its metadata is nested more than {_MAX_DEPTH} deep")
     if len(json.dumps(metadata, ensure_ascii=False)) > _MAX_METADATA:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -30,13 +30,11 @@ def known_sources(kb: KnowledgeBase, config: Config | None = None) -> dict[str, 
     """
     config = config or kb.config
     configured = {name: Source(name, settings.public(), True) for name, settings in config.sources.items()}
-    recorded = kb.ledger.query(records.sources)
-    remembered = {
-        name: source
-        for name, source in recorded.items()
-        if name not in configured and not any(_contains(other, source) for other in configured.values())
-    }
-    return {name: _with_steps(source, config) for name, source in (configured | remembered).items()}
+    sources = dict(configured)
+    for name, source in kb.ledger.query(records.sources).items():
+        if not any(_contains(other, source) for other in configured.values()):
+            sources.setdefault(name, source)
+    return {name: _with_steps(source, config) for name, source in sources.items()}
 
 
 def _with_steps(source: Source, config: Config) -> Source:
@@ -62,10 +60,8 @@ def choose(config: Config, known: dict[str, Source], request: SyncRequest) -> li
         raise RaglineError("--name names a new LOCATION. To sync one known source: --source NAME")
     chosen = [find_source(known, name) for name in request.sources]
     if request.location is not None:
-        chosen += [
-            _with_steps(source, config)
-            for source in _at_location(config, known, request.location, request.name)
-        ]
+        found = _at_location(config, known, request.location, request.name)
+        chosen += [_with_steps(source, config) for source in found]
     chosen = chosen or [source for source in known.values() if not is_dropped(config, source)]
     if not chosen and not known:
         raise RaglineError("There is no source yet. Name a folder: ragline sync FOLDER")
@@ -119,9 +115,8 @@ def record(run: Run, sources: Iterable[Source]) -> Results:
     Rules that newer ones have replaced come back only by a person's command.
     """
     ledger, wanted, results = run.kb.ledger, {source.name: source for source in sources}, Results()
-    with ledger.begin() as db:
-        if records.sources(db) == wanted:
-            return results
+    if ledger.query(records.sources) == wanted:
+        return results
     with ledger.writing(), ledger.begin() as db:
         recorded = records.sources(db)
         if not run.restore_rules:
@@ -129,10 +124,7 @@ def record(run: Run, sources: Iterable[Source]) -> Results:
         for name, source in wanted.items():
             if recorded.get(name) != source:
                 records.save_source(db, source)
-                pairs = _under_new_rules(documents.rows_of(db, name), recorded.get(name, source), source)
-                results.commit(
-                    db, [(old, replace(new, listing_key=None)) for old, new in pairs if new != old]
-                )
+                results.commit(db, _under_new_rules(db, recorded.get(name, source), source))
         for name in recorded.keys() - wanted.keys():
             heirs = [heir for heir in wanted.values() if heir.configured and _contains(heir, recorded[name])]
             if heirs:
@@ -140,29 +132,27 @@ def record(run: Run, sources: Iterable[Source]) -> Results:
     return results
 
 
-def _under_new_rules(
-    rows: Iterable[DocumentRow], old: Source, new: Source
-) -> Iterator[tuple[DocumentRow, DocumentRow]]:
-    other_tenants = tenants_of(old.settings) != tenants_of(new.settings)
-    for row in rows:
-        if other_tenants and not row.labels:  # Its tenant is unknown. The next listing finds it again.
-            yield row, row.deleted()
-        else:
-            yield row, holds.under_new_rules(row, old.settings, new.settings)
+def _under_new_rules(db: Connection, old: Source, new: Source) -> list[tuple[DocumentRow, DocumentRow]]:
+    """Returns the rows that the new rules change, each with what it becomes."""
+    other_tenants, changes = tenants_of(old.settings) != tenants_of(new.settings), []
+    for row in documents.rows_of(db, new.name):
+        forget = other_tenants and not row.labels  # Its tenant is unknown. The next listing finds it again.
+        after = row.deleted() if forget else holds.under_new_rules(row, old.settings, new.settings)
+        if after != row:
+            changes.append((row, replace(after, listing_key=None)))
+    return changes
 
 
 def _hand_over(results: Results, db: Connection, old: Source, heir: Source) -> None:
     """Moves a source's rows to the source that now covers its folder, so that the brake and holds apply."""
     prefix = _inner_path(heir, old)
     for row in list(documents.rows_of(db, old.name)):
-        new = DocumentRow.new(heir.name, (prefix / row.path).as_posix())
+        new = DocumentRow.new(heir.name, path := (prefix / row.path).as_posix())
         new = documents.by_id(db, [new.id]).get(new.id, new)
         changes = [(row, row.deleted())]
         if new.state == "deleted":
             sidecar = row.sidecar and (prefix / row.sidecar).as_posix()
-            moved = replace(
-                row, id=new.id, source=new.source, path=new.path, sidecar=sidecar, listing_key=None
-            )
+            moved = replace(row, id=new.id, source=heir.name, path=path, sidecar=sidecar, listing_key=None)
             changes.append((new, holds.under_new_rules(moved, heir.settings, heir.settings)))
         results.commit(db, changes)
     records.save_source(db, heir, formerly=[old.name])
@@ -176,9 +166,8 @@ def _at_location(config: Config, known: dict[str, Source], location: str, name: 
     url, kind = resolve_location(location, Path.cwd()), source_type(location)
     if same := [source for source in known.values() if source.settings.url == url]:
         if name and name not in [source.name for source in same]:
-            raise RaglineError(
-                f"{location} is the source {same[0].name} already, so it cannot be named {name}."
-            )
+            first = same[0].name
+            raise RaglineError(f"{location} is the source {first} already, so it cannot be named {name}.")
         return same
     if kind not in ("folder", "bucket", "git", "web"):
         raise RaglineError(f"A {kind} source needs settings, so it belongs in ragline.toml.")
@@ -187,11 +176,8 @@ def _at_location(config: Config, known: dict[str, Source], location: str, name: 
             return [known[location]]
         what = "is not a folder" if os.path.exists(url) else "does not exist"
         raise RaglineError(f"{location} {what}. Name the folder that holds the documents.")
-    new = Source(
-        normal_name(name or Path(os.path.abspath(location)).name) or "root",
-        SourceSettings(url=url, connector=connector_for(url, config)),
-        False,
-    )
+    new_name = normal_name(name or Path(os.path.abspath(location)).name) or "root"
+    new = Source(new_name, SourceSettings(url=url, connector=connector_for(url, config)), False)
     # Given its own name, a remembered source whose folder is gone takes its documents to the new place.
     former = known.get(new.name) if name else None
     moved = former if former and not former.configured and _is_gone(former) else None
@@ -202,11 +188,9 @@ def _at_location(config: Config, known: dict[str, Source], location: str, name: 
                 f"be indexed twice, under other rules. To sync it: ragline sync --source {source.name}"
             )
     if (taken := known.get(new.name)) and not moved:
-        command = shlex.join(["ragline", "sync", location, "--name", new.name])
+        sync = shlex.join(["ragline", "sync", location, "--name", new.name])
         way = (
-            "change its url in the config."
-            if taken.configured
-            else f"remove its old folder and run: {command}"
+            "change its url in the config." if taken.configured else f"remove its old folder and run: {sync}"
         )
         raise RaglineError(
             f"The source {new.name} is {taken.settings.url}. Give {location} another name with --name.\n"
@@ -238,9 +222,7 @@ def _exposes(outer: Source, inner: Source) -> bool:
     if not _contains(outer, inner) or _contains(inner, outer):
         return False
     path = _inner_path(outer, inner)
-    if any(
-        skip_reason(outer.settings, folder.as_posix(), folder=True) for folder in [path, *path.parents[:-1]]
-    ):
+    if any(skip_reason(outer.settings, up.as_posix(), folder=True) for up in [path, *path.parents[:-1]]):
         return False
     closed = inner.settings.acl != OPEN or any(rule.acl is not None for rule in inner.settings.rules)
     return not outer.configured or (closed and outer.settings.tenant == inner.settings.tenant)

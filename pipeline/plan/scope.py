@@ -14,21 +14,20 @@ from ragline.schemas.ledger import RuleState, Source
 _NEARLY_EMPTY = 16
 
 
+def file_of(path: str) -> str:
+    """A sidecar stands for its file."""
+    return owner(path) if is_sidecar(path) else path
+
+
 def files_named(paths: Collection[str]) -> set[str]:
-    """The files that an event about these paths concerns: a sidecar stands for its file."""
-    owners = {owner(path) if is_sidecar(path) else path for path in paths}
-    return owners | set(filter(None, map(misnamed_sidecar_of, paths)))
+    """The files that an event about these paths concerns."""
+    return {*map(file_of, paths), *filter(None, map(misnamed_sidecar_of, paths))}
 
 
 def among(paths: Iterable[str], named: Collection[str]) -> set[str]:
     """The paths that are named or lie in a named folder, in whichever Unicode form either is written."""
     places = {normalize("NFC", name) for name in named}
     return {path for path in paths if is_under(normalize("NFC", path), places)}
-
-
-def may_exist(listing: Listing, path: str) -> bool:
-    listed = path in listing.files or path in listing.sidecars
-    return listed or path in listing.kept or is_under(path, listing.unlisted)
 
 
 def survey(
@@ -45,9 +44,8 @@ def survey(
     listing = connector.list(named)
     if not named or listing.certain:
         return known, listing
-    if listing.partial and all(
-        path in listing.files and listing.files[path].size > _NEARLY_EMPTY for path in named
-    ):
+    sizes = [listing.files[path].size if path in listing.files else 0 for path in named]
+    if listing.partial and min(sizes) > _NEARLY_EMPTY:
         if all(path in known and known[path].live for path in named):
             return known, listing
         states = [rules.get(rule.glob) for rule in access_rules(source.settings)]
