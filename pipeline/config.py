@@ -50,7 +50,7 @@ def _refuse_derived_fields(values: dict[str, Any], file: Path) -> None:
     """Refuses the fields that Ragline fills in itself, which the models would accept."""
     sources = values["sources"] if isinstance(values.get("sources"), dict) else {}
     for name, source in sources.items():
-        for key, section in [("steps", "enrich"), ("connector", "connectors")]:
+        for key, section in [("steps", "enrich"), ("steps_version", "enrich"), ("connector", "connectors")]:
             if isinstance(source, dict) and key in source:
                 raise RaglineError(f"Bad settings in {file}: sources.{name}.{key}: use [{section}] instead")
     if "folder" in values:

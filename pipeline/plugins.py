@@ -143,7 +143,8 @@ def _private_package(folder: Path, sources: dict[Path, bytes]) -> str:
 
     So an edit gives new modules, two projects can each have an ours.py, and sys.path stays as it is.
     """
-    package = "ragline_plugin_" + digest(str(folder), list(map(str, sources)), _hash(sources.values()))
+    data = [_data_times(file, source) for file, source in sources.items() if b"version" in source]
+    package = "ragline_plugin_" + digest(str(folder), list(map(str, sources)), _hash(sources.values()), data)
     if package not in sys.modules:
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
         if any(file.resolve() == script and b"__main__" not in text for file, text in sources.items()):
@@ -154,6 +155,12 @@ def _private_package(folder: Path, sources: dict[Path, bytes]) -> str:
         spec.submodule_search_locations = [str(folder)]
         sys.modules.setdefault(package, module_from_spec(spec))
     return package
+
+
+def _data_times(module: Path, source: bytes) -> list[int]:
+    """Returns when each data file that a module names last changed. Its `version` may come from one."""
+    names = re.findall(r"""["']([\w./-]{1,200}\.\w+)["']""", source.decode(errors="replace"))
+    return [file.stat().st_ctime_ns for name in names if (file := module.parent / name).is_file()]
 
 
 class _Importer(importlib.abc.Loader):

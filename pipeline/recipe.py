@@ -10,7 +10,7 @@ from ragline.pipeline.embed import bm25, embedder
 from ragline.schemas.base import digest
 from ragline.schemas.config import Config
 from ragline.schemas.errors import RaglineError
-from ragline.schemas.ledger import Generation
+from ragline.schemas.ledger import Generation, steps_key
 from ragline.schemas.recipe import EmbeddingVersion, Recipe
 
 # The libraries whose version decides a stage's result.
@@ -64,6 +64,13 @@ def chunker_of(recipe: Recipe) -> tuple[object, ...]:
     """All of the recipe that decides how a document is chunked."""
     libraries = [version for name, version in recipe.versions if name in _CHUNKING]
     return recipe.chunker, recipe.chunking, recipe.embedding, *libraries
+
+
+def installed_steps(config: Config, names: Sequence[str]) -> str | None:
+    """The version of these enrichment steps as this process has them, or None if one cannot be loaded."""
+    with suppress(RaglineError):
+        return steps_key([(name, plugins.find(name, config.folder, "step").version) for name in names])
+    return None
 
 
 def named_parsers(config: Config) -> set[str]:

@@ -11,14 +11,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ragline.api import BadArgument, Ragline
+    from ragline.api import Ragline
     from ragline.api import open as open
     from ragline.pipeline.executor import Progress
     from ragline.pipeline.sources.connector import Connector, Item
     from ragline.pipeline.views.status import Health
     from ragline.schemas.browse import DocumentPage, StoredDocument
     from ragline.schemas.document import Block, Document
-    from ragline.schemas.errors import DocumentError, RaglineError, Skipped, TransientError
+    from ragline.schemas.errors import BadArgument, DocumentError, RaglineError, Skipped, TransientError
     from ragline.schemas.evaluation import Evaluation
     from ragline.schemas.jobs import Outcome
     from ragline.schemas.reports import Failure, History, Inspection, Report, Status, SyncReport
@@ -34,13 +34,13 @@ else:  # Type checkers do not see this function, so they report a misspelt name.
 
 
 _EXPORTS = {
-    "api": ["BadArgument", "Ragline", "open"],
+    "api": ["Ragline", "open"],
     "pipeline.executor": ["Progress"],
     "pipeline.sources.connector": ["Connector", "Item"],
     "pipeline.views.status": ["Health"],
     "schemas.browse": ["DocumentPage", "StoredDocument"],
     "schemas.document": ["Block", "Document"],
-    "schemas.errors": ["DocumentError", "RaglineError", "Skipped", "TransientError"],
+    "schemas.errors": ["BadArgument", "DocumentError", "RaglineError", "Skipped", "TransientError"],
     "schemas.evaluation": ["Evaluation"],
     "schemas.jobs": ["Outcome"],
     "schemas.reports": ["Failure", "History", "Inspection", "Report", "Status", "SyncReport"],

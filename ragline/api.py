@@ -17,11 +17,10 @@ from ragline.schemas import upkeep
 from ragline.schemas.access import DEFAULT_TENANT, Reader, Sidecar
 from ragline.schemas.browse import DocumentPage, DocumentQuery, Share, StoredDocument
 from ragline.schemas.config import Project
-from ragline.schemas.errors import RaglineError
+from ragline.schemas.errors import BadArgument, RaglineError
 from ragline.schemas.jobs import Outcome, UpdateRequest
 from ragline.schemas.reports import Failure, History, Inspection, Report, Status, SyncReport, SyncRequest
 from ragline.schemas.search import Mode, Passage, PassageRequest, SearchRequest, SearchResult
-from ragline.schemas.settings import ChunkingSettings
 from ragline.schemas.upkeep import ErasureReport, ReconcileReport, SwapReport
 
 if TYPE_CHECKING:
@@ -33,10 +32,6 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=BaseModel)
 StrPath = str | os.PathLike[str]
-
-
-class BadArgument(RaglineError, ValueError):
-    """An argument has the wrong type or is out of range. Nothing was done."""
 
 
 def open(config: StrPath | None = None) -> "Ragline":
@@ -132,13 +127,11 @@ class Ragline:
 
     def update(self, source: str, paths: Collection[str] = ()) -> SyncReport:
         """Reads these files or folders of one source again. With no paths, it reads the whole source."""
-        from ragline.pipeline.plan.recorded_sources import record_if_new
-        from ragline.pipeline.run import Run
+        from ragline.pipeline.plan.recorded_sources import record_current
 
         request = checked(UpdateRequest, source=source, paths=paths)
         with self._handle.use(create=True) as kb:
-            kb.check_owner()
-            record_if_new(Run(kb))
+            record_current(kb, source)
         return cast(SyncReport, self.run(request))
 
     def retry(self, *, progress: "Progress | None" = None) -> SyncReport:
@@ -216,8 +209,7 @@ class Ragline:
         `force` swaps although a check of quality fails or documents failed. The keys of `chunking` replace
         those of the config's [chunking], and `model` replaces embedding.model.
         """
-        sizes = None if chunking is None else checked(ChunkingSettings, **chunking)
-        options = {"swap": swap, "force": force, "chunking": sizes, "model": model}
+        options = {"swap": swap, "force": force, "chunking": chunking, "model": model}
         return cast(SwapReport, self._perform(upkeep.RebuildRequest, progress, **options))
 
     def promote(self, generation: int) -> SwapReport:

@@ -107,6 +107,7 @@ class SourceSettings(Frozen):
     # Ragline fills these in from `[enrich]` and `[connectors]`, and records them with the source. They are
     # left out of the dump when empty, so that the digests of stored settings stay the same.
     steps: SkipJsonSchema[tuple[str, ...]] = Field((), exclude_if=lambda steps: not steps)
+    steps_version: SkipJsonSchema[str] = Field("", exclude_if=lambda version: not version)
     connector: SkipJsonSchema[str] = Field("", exclude_if=lambda name: not name)
 
     @property

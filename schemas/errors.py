@@ -10,6 +10,10 @@ class RaglineError(Exception):
     """The command cannot run. The message says what failed, what state remains and what to do next."""
 
 
+class BadArgument(RaglineError, ValueError):
+    """An argument has the wrong type or is out of range. Nothing was done."""
+
+
 class TransientError(RaglineError):
     """A store or service is out of reach for now. The same step may work if it is tried again."""
 

@@ -4,7 +4,6 @@ from pydantic import Field
 
 from ragline.schemas.base import Frozen
 from ragline.schemas.reports import ChunkCounts, Failure, Remark, Report, RulesRequest
-from ragline.schemas.settings import ChunkingSettings
 
 
 class ReconcileRequest(RulesRequest):
@@ -38,7 +37,7 @@ class ReconcileReport(Report):
 class RebuildRequest(RulesRequest):
     swap: bool = True
     force: bool = False
-    chunking: ChunkingSettings | None = Field(None, description="Overrides the config's keys that it sets.")
+    chunking: dict[str, str | int] | None = Field(None, description="Overrides these keys of the config.")
     model: str | None = Field(None, min_length=1, description="Replaces the config's embedding.model.")
 
 

@@ -8,7 +8,7 @@ from functools import cache as memoise
 from typing import NamedTuple
 
 from ragline.pipeline import plugins
-from ragline.pipeline.converge.stages import CHUNK, PARSE, STAGES, BatchCache, Stage, Trip, run_stage
+from ragline.pipeline.converge.stages import CHUNK, PARSE, STAGES, STEPS, BatchCache, Stage, Trip, run_stage
 from ragline.pipeline.ledger import cache, placements, records
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.plan.read import FileReader, Reading, check_metadata, is_barred, read_file, unsupported
@@ -16,8 +16,8 @@ from ragline.pipeline.plan.work import Ingest, Work
 from ragline.pipeline.recipe import installed_parser, parser_of
 from ragline.pipeline.run import Results, Run
 from ragline.schemas.document import ChunkedDocument, Document
-from ragline.schemas.errors import DocumentError, RaglineError, Skipped, UnsupportedType
-from ragline.schemas.ledger import DocumentRow, Generation, Source, placement_digest
+from ragline.schemas.errors import DocumentError, RaglineError, Skipped, TransientError, UnsupportedType
+from ragline.schemas.ledger import DocumentRow, Generation, Source, placement_digest, steps_key
 from ragline.schemas.reports import Remark
 from ragline.schemas.settings import BUILT_IN_PARSERS
 
@@ -71,6 +71,7 @@ class Preparer:
         self._run, self._kb, self._generation, self._results = run, run.kb, generation, results
         self._copies = CopyCheck(run, results.actions)
         self._languages = tesseract.languages(run.kb.config.parsing)
+        self._steps: dict[str, tuple[plugins.Plugin, ...]] = {}  # By source.
         self._plugin = memoise(lambda name, kind: plugins.find(name, run.kb.config.folder, kind))
         self._installed = memoise(lambda parser: installed_parser(run.kb.config, parser))
 
@@ -97,7 +98,9 @@ class Preparer:
                 trip = self._trip(replace(row, parser=reading.parser, labels=reading.labels), work.source)
                 trip.data = reading.load() if reading.load else None
                 new.append((work, reading, trip))
-        self._run_stages(STAGES, [trip for *_, trip in new], stored)
+        trips = [trip for *_, trip in new]
+        _find_generations_parse(trips, stored, committed=False)  # A rename parses nothing, whatever is due.
+        self._run_stages(STAGES, trips, stored)
         for work, reading, trip in new:
             before = replace(reading.row, attempt=reading.attempt)
             batch.set_row(row := _row_after(before, trip, stored))
@@ -109,7 +112,7 @@ class Preparer:
     def _apply_changed_steps(self, batch: Batch, stored: BatchCache) -> None:
         """Runs the steps again on the stored parse of each row that other steps or other metadata made."""
         trips = [self._trip(work.after, work.source) for work in batch.without_content() if work.source]
-        trips = [trip for trip in trips if not _made_its_row(trip)]
+        trips = [trip for trip in trips if not _has_current_steps(trip)]
         stored.advance(trips, Document, [[cache.plain_parse(trip.row.parse_key)] for trip in trips])
         self._run_stages(STAGES[:-1], trips, stored)
         for trip in trips:
@@ -128,7 +131,7 @@ class Preparer:
             placed, sources = placements.by_document(db, self._generation.id, [*rows]), records.sources(db)
         current = {id for id in rows if placed[id].finished and placed[id].points_key == rows[id].points_key}
         behind = [row for id, row in rows.items() if id not in current]
-        # A generation that can have no parse of its own takes the one that the row was committed with.
+        # If the generation's own parser is gone or fails, the row's stored parse is used in its place.
         committed = [Trip(row, self._generation.recipe, self._kb.config.parsing) for row in behind]
         stored.advance(committed, Document, [[trip.row.parse_key] for trip in committed])
         own = self._with_own_parser(behind, sources, stored)
@@ -138,6 +141,8 @@ class Preparer:
             cause = str(failed.error) if failed else "its steps have changed since"
             if not trip.key:
                 trip.error = DocumentError("parse", f"its stored parse is damaged, and {cause}")
+            elif failed and failed.parse_key and isinstance(failed.error, Skipped):
+                trip.error = DocumentError("enrich", f"a step skips what the new parser makes of it: {cause}")
             elif failed and failed.parse_key != row.parse_key:
                 self._results.carried_over[row.id] = Remark(source=row.source, path=row.path, reason=cause)
         run_stage(CHUNK, others, stored)
@@ -152,26 +157,38 @@ class Preparer:
     ) -> dict[str, Trip]:
         """Takes rows through the stages with the generation's parser, where that or its parse is at hand.
 
-        It leaves out a row that other steps made than this process has, so that nothing undoes those.
+        It leaves a row out if this process has other steps than made its text, so that nothing undoes those.
         """
         trips: list[Trip] = []
         for row in rows:
             with suppress(RaglineError, KeyError):  # A step is missing here, or the source was just purged.
-                trips += filter(_made_its_row, [self._trip(row, sources[row.source])])
-        wanted = [replace(trip, parser_version=parser_of(trip.recipe, trip.row.parser)) for trip in trips]
-        stored.advance(trips, Document, [PARSE.keys(trip, trip.row) + PARSE.keys(trip) for trip in wanted])
+                trips += filter(_has_current_steps, [self._trip(row, sources[row.source])])
+        _find_generations_parse(trips, stored, committed=True)
         chosen = {}
-        for trip, own in zip(trips, wanted, strict=True):
-            at_hand = trip.key or own.parser_version == trip.parser_version
+        for trip in trips:
+            at_hand = trip.key or parser_of(trip.recipe, trip.row.parser) == trip.parser_version
             if at_hand or trip.row.parse_key not in stored.values:
                 chosen[trip.row.id] = trip
         self._run_stages(STAGES, list(chosen.values()), stored)
         return chosen
 
     def _trip(self, row: DocumentRow, source: Source) -> Trip:
-        steps = tuple(self._plugin(name, "step") for name in source.settings.steps)
+        if source.name not in self._steps:
+            self._steps[source.name] = self._find_steps(source)
         parser = row.parser, self._installed(row.parser), self._languages
-        return Trip(row, self._generation.recipe, self._kb.config.parsing, steps, *parser)
+        return Trip(row, self._generation.recipe, self._kb.config.parsing, self._steps[source.name], *parser)
+
+    def _find_steps(self, source: Source) -> tuple[plugins.Plugin, ...]:
+        """Refuses steps that newer ones have replaced, since they would bring removed text back."""
+        steps = tuple(self._plugin(name, "step") for name in source.settings.steps)
+        version = steps_key([(step.name, step.version) for step in steps])
+        ours = source.settings.model_copy(update={"steps_version": version})
+        if ours != source.settings and self._kb.ledger.query(records.was_recorded, source.name, ours):
+            raise TransientError(
+                f"{source.name}: a sync has applied a newer version of the enrichment steps than this "
+                "process has.\nUpdate the plugins here and restart. To go back to this version: ragline sync"
+            )
+        return steps
 
     def _read(self, works: Sequence[Ingest]) -> dict[str, Reading]:
         sources = {work.source.name: work.source for work in works}
@@ -213,12 +230,18 @@ class Preparer:
                 trip.error = error
 
 
-def _made_its_row(trip: Trip) -> bool:
-    """Whether the row's text was made by the stages as they are now, from its plain parse."""
-    key = cache.plain_parse(trip.row.parse_key)
-    for stage in STAGES[1:-1]:
-        key = stage.keys(replace(trip, key=key))[0] if stage.version(trip) else key
-    return key == trip.row.parse_key
+def _find_generations_parse(trips: Sequence[Trip], stored: BatchCache, committed: bool) -> None:
+    """Starts each trip from the parse that the generation's parser made of its bytes, if one is stored."""
+    own = [replace(trip, parser_version=parser_of(trip.recipe, trip.row.parser)) for trip in trips]
+    # A committed row may have been read with other OCR languages than are installed now.
+    keys = [PARSE.keys(trip, trip.row) * committed + PARSE.keys(trip) for trip in own]
+    stored.advance(trips, Document, keys)
+
+
+def _has_current_steps(trip: Trip) -> bool:
+    """Whether the row's text went through the steps as they are now, with its present metadata."""
+    made_by = [part for part in trip.row.parse_key.split("/") if part.startswith("steps-")]
+    return "".join(made_by) == STEPS.version(trip)
 
 
 def _row_after(before: DocumentRow, trip: Trip, stored: BatchCache) -> DocumentRow:

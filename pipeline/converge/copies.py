@@ -42,6 +42,7 @@ class SourceTexts:
     def __init__(self, run: Run, source: Source, actions: Mapping[str, Action]) -> None:
         self._run, self._name, self._connector = run, source.name, run.kb.connector(source)
         self._ledger, self._actions = run.kb.ledger, actions
+        self.checked: set[str] = set()  # The ids of the documents that have a new text in this run.
         self._mutex = threading.Lock()
         self._index: tuple[list[Sketched], SketchIndex] | None = None
         query = self._ledger.query
@@ -118,8 +119,8 @@ class SourceTexts:
     def _load_index(self) -> tuple[list[Sketched], SketchIndex]:
         """Leaves out the texts that this run wrote, so that the order of its batches cannot matter."""
         found = self._ledger.query(texts.sketches, self._name)
-        written = ("added", "updated")
-        found = [text for text in found if not (text.current and self._actions.get(text.id) in written)]
+        written = {id for id in tuple(self.checked) if self._actions.get(id) in ("added", "updated")}
+        found = [text for text in found if not (text.current and text.id in written)]
         return found, SketchIndex([text.sketch for text in found])
 
     def _load_shingles(self, parse_key: str) -> Hashes:
@@ -139,9 +140,8 @@ class CopyCheck:
         """The row of a new text, with its sketch, and held if the text must not reach the file's readers."""
         if (name := work.source.name) not in self._sources:
             self._sources.setdefault(name, SourceTexts(self._run, work.source, self._actions))
-        text = _NewText(
-            shingles.shingles(document.markdown), reading, work.source.settings, self._sources[name]
-        )
+        (source := self._sources[name]).checked.add(row.id)
+        text = _NewText(shingles.shingles(document.markdown), reading, work.source.settings, source)
         hold = text.hold(work.file.dead_rules)
         return replace(row, sketch=sketch(text.hashes), hold=hold, labels=holds.applied(hold, reading.wanted))
 

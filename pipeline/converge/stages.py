@@ -9,6 +9,8 @@
     embed   A vector for each chunk that the ledger has none for    converge/converge.py
     upsert  Points into Qdrant, and the commit                      converge/write.py
 
+The stage `Steps` is named "enrich" in logs and failures, as its section in the config is.
+
 To add a stage between the parse and the chunks, subclass `Stage` and put it in `STAGES`. `run_stage` then
 caches its results, and gc and purge find them by their keys.
 """
@@ -25,7 +27,7 @@ from pydantic import BaseModel
 from ragline.pipeline import chunk
 from ragline.pipeline.embed import embedder
 from ragline.pipeline.ledger import cache
-from ragline.pipeline.plan.read import suffix_of
+from ragline.pipeline.plan.read import parse_key, suffix_of
 from ragline.pipeline.plugins import Plugin
 from ragline.pipeline.recipe import chunker_of
 from ragline.pipeline.run import Run
@@ -85,9 +87,8 @@ class Parse(Stage):
 
     def keys(self, trip: Trip, result: Any = None) -> list[str]:
         """The key has the languages that OCR read it with. A parse that needed none serves for all."""
-        row, variants = trip.row, [result.ocr] if result else [None, trip.languages]
-        name = row.content_hash, suffix_of(row.path), row.parser, trip.parser_version
-        return [digest(*name, ocr) for ocr in variants]
+        variants = [result.ocr] if result else [None, trip.languages]
+        return [parse_key(trip.row, trip.parser_version, ocr) for ocr in variants]
 
     def call(self, trips: Sequence[Trip]) -> tuple[Any, ...]:
         files = [(trip.data, suffix_of(trip.row.path), trip.parser) for trip in trips]

@@ -57,9 +57,9 @@ def execute(
         facts.update(more)
         run_id = save(runs.UNFINISHED) or run_id
 
+    if isinstance(request, SyncRequest | upkeep.ReconcileRequest):
+        facts["sources"] = _sources_of(kb, request)
     try:
-        if isinstance(request, SyncRequest | upkeep.ReconcileRequest):
-            facts["sources"] = _sources_of(kb, request)
         if not isinstance(request, UpdateRequest):  # The queue already shows that an update has begun.
             note()
         if not isinstance(request, upkeep.ReconcileRequest):  # It may adopt the index, so it checks later.
@@ -81,8 +81,8 @@ def _sources_of(kb: KnowledgeBase, request: SyncRequest | upkeep.ReconcileReques
     request = request if isinstance(request, SyncRequest) else SyncRequest()
     try:
         chosen = recorded_sources.choose(kb.config, recorded_sources.known_sources(kb), request)
-    except TransientError:
-        raise
-    except RaglineError:  # The operation reports it, or repairs it if the ledger is damaged.
-        return []
+    except RaglineError as error:
+        if isinstance(error, TransientError) or request.sources or request.location:
+            raise  # A mistyped name is no run, and must not make the index look unhealthy.
+        return []  # The operation reports it, or repairs it if the ledger is damaged.
     return [source.name for source in chosen]

@@ -5,6 +5,9 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 
+from pydantic import ValidationError
+
+from ragline.pipeline.config import explain
 from ragline.pipeline.converge import generations
 from ragline.pipeline.converge.converge import catch_up
 from ragline.pipeline.converge.drift import find_drift, repair
@@ -13,12 +16,13 @@ from ragline.pipeline.evaluate import load_golden
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, placements, records
 from ragline.pipeline.operations import checks
+from ragline.pipeline.operations.sync import apply_changed_steps
 from ragline.pipeline.plan import recorded_sources
 from ragline.pipeline.plan.brake import is_mass_delete
 from ragline.pipeline.recipe import make_recipe, wanted
 from ragline.pipeline.run import Results, Run
 from ragline.schemas.config import Config
-from ragline.schemas.errors import RaglineError
+from ragline.schemas.errors import BadArgument, RaglineError
 from ragline.schemas.ledger import Generation
 from ragline.schemas.recipe import Recipe
 from ragline.schemas.reports import Failure, Report
@@ -29,8 +33,9 @@ _FEW = 20  # Documents that are left for the last pass, which holds the lock.
 
 
 def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
-    run = replace(run, kb=run.kb.variant(_with_overrides(run.kb.config, request)))
-    kb, live = run.kb, require_live(run.kb)
+    config, live = _with_overrides(run.kb.config, request), require_live(run.kb)
+    apply_changed_steps(run)
+    run = replace(run, kb=(kb := run.kb.variant(config)))
     golden = load_golden(kb.config.rebuild.golden) if kb.config.rebuild.golden else None
     with kb.ledger.claim(generations.REBUILD, generations.BUSY), ExitStack() as stack:
         known = [earlier.recipe.embedding for earlier in kb.ledger.query(records.generations)]
@@ -52,7 +57,10 @@ def _with_overrides(config: Config, request: RebuildRequest) -> Config:
     """Another model keeps the config's service, and none of the settings that describe the config's model."""
     chunking, embedding = config.chunking, config.embedding
     if request.chunking:
-        chunking = chunking.model_validate(dict(chunking) | request.chunking.model_dump(exclude_unset=True))
+        try:
+            chunking = chunking.model_validate(dict(chunking) | request.chunking)
+        except ValidationError as error:
+            raise BadArgument(f"chunking: {explain(error, type(chunking))}") from None
     if request.model and request.model != embedding.model:
         of_model = "revision", "query_prompt", "document_prompt", "tokenizer", "max_tokens", "dimensions"
         embedding = embedding.model_copy(update={"model": request.model, **dict.fromkeys(of_model)})

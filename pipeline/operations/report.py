@@ -62,6 +62,8 @@ def forecast(run: Run, request: SyncRequest, plans: Sequence[Plan]) -> SyncRepor
     actions: dict[str, Action] = {}
     for plan in plans:
         name = plan.source.name
+        if count := len(plan.other_steps):
+            report.notices.append(f"{name}: the steps have changed, and would run on {count:,} documents.")
         for held in plan.held_deletions:
             report.plan.append(Planned(source=name, path=held.before.path, action="held"))
         for work in [*plan.deletions, *_with_holds(run, plan)]:

@@ -20,6 +20,7 @@ from ragline.pipeline.plan.scope import among, files_named
 from ragline.pipeline.plan.work import Delete, Relabel, Work
 from ragline.pipeline.recipe import named_parsers
 from ragline.pipeline.run import Results, Run
+from ragline.schemas.config import Config
 from ragline.schemas.errors import CollectionLost, RaglineError, TransientError
 from ragline.schemas.jobs import UpdateRequest
 from ragline.schemas.ledger import DocumentRow, Generation, Source, document_id, same_steps, steps_key_of
@@ -33,10 +34,7 @@ def sync(run: Run, request: SyncRequest) -> SyncReport:
     kb = run.kb
     if request.only and not request.allow_wider_access:
         raise RaglineError("--only narrows --allow-wider-access, so it needs that option.")
-    for name in kb.config.enrich.steps:  # A step or parser that cannot be loaded stops the sync here.
-        plugins.find(name, kb.config.folder, "step")
-    for name in named_parsers(kb.config) - {*BUILT_IN_PARSERS}:
-        plugins.find(name, kb.config.folder, "parser")
+    _check_plugins(kb.config)
     known = recorded_sources.known_sources(kb)
     newer = {} if run.restore_rules else recorded_sources.outdated(kb, known)
     chosen = recorded_sources.choose(kb.config, known, request)
@@ -65,6 +63,30 @@ def sync(run: Run, request: SyncRequest) -> SyncReport:
             if recorded_sources.is_dropped(kb.config, source)
         ]
     return report
+
+
+def apply_changed_steps(run: Run) -> None:
+    """Syncs the sources whose steps have changed, so that a rebuild embeds nothing that those remove."""
+    _check_plugins(run.kb.config)
+
+    def is_pending(source: Source) -> bool:
+        rows = run.kb.ledger.query(documents.known, source.name).values() if source.settings.steps else ()
+        return any(row.live and steps_key_of(row.parse_key) != source.settings.steps_version for row in rows)
+
+    known = recorded_sources.known_sources(run.kb).values()
+    sources = [source for source in known if not recorded_sources.is_dropped(run.kb.config, source)]
+    if names := tuple(source.name for source in sources if is_pending(source)):
+        problems = sync(run, SyncRequest(sources=names)).problems
+        if any(map(is_pending, sources)):
+            raise RaglineError("\n".join(["Nothing was rebuilt, as the steps have not applied.", *problems]))
+
+
+def _check_plugins(config: Config) -> None:
+    """Raises if a step or parser cannot be loaded, before anything is changed."""
+    for name in config.enrich.steps:
+        plugins.find(name, config.folder, "step")
+    for name in named_parsers(config) - {*BUILT_IN_PARSERS}:
+        plugins.find(name, config.folder, "parser")
 
 
 def update(run: Run, request: UpdateRequest) -> SyncReport:

@@ -39,7 +39,7 @@ def call_step(plugin: Plugin, document: Document) -> Document:
     tags = list(document.metadata)
     checked = _checked(plugin, _call(plugin, document), tags)
     if not checked.blocks:
-        raise Skipped(f"{plugin} left no text")
+        raise DocumentError("enrich", f"{plugin} left no text. To drop a document, raise ragline.Skipped")
     return checked.model_copy(update={"ocr": document.ocr})
 
 

@@ -146,8 +146,10 @@ def _describer(
     rules, the OCR languages and all other settings, with `|` between them.
     """
     limit = reader.settings.max_file_mb * 2**20
-    rules = reader.source.settings.model_copy(update={"steps": ()}), parse.VERSION
-    settings = "|".join(digest(part)[:8] for part in (rules, reader.languages, reader.conditions))
+    rules = reader.source.settings.model_copy(update={"steps": (), "steps_version": ""}), parse.VERSION
+    settings = "|".join(
+        digest(part)[:8] for part in ([rules, reader.live_parsers], reader.languages, reader.conditions)
+    )
     holding, unknown = tuple(rule for rule in dead if rule.example), Entry(0, None)
     all_misnamed = {other for others in misnamed.values() for other in others}
 

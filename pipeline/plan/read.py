@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from ragline.pipeline import parse, plugins
+from ragline.pipeline import parse
 from ragline.pipeline.knowledge_base import KnowledgeBase
-from ragline.pipeline.ledger import records
+from ragline.pipeline.ledger import cache, records
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.plan import holds, own_access
-from ragline.pipeline.recipe import wanted
+from ragline.pipeline.recipe import installed_parser, installed_steps, parser_of, wanted
 from ragline.pipeline.sources import SourceReader
 from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, labels_for, parser_for
 from ragline.schemas.access import Labels, Metadata, Sidecar
 from ragline.schemas.base import digest
-from ragline.schemas.errors import DocumentError, RaglineError
-from ragline.schemas.ledger import DocumentRow, Source, steps_key
-from ragline.schemas.settings import Parser, ParsingSettings
+from ragline.schemas.errors import DocumentError
+from ragline.schemas.ledger import DocumentRow, Source
+from ragline.schemas.settings import BUILT_IN_PARSERS, Parser, ParsingSettings
 
 _HEAD = 4096
 _MAX_METADATA = 2**16  # Every point of the document carries a copy.
@@ -66,6 +66,10 @@ def suffix_of(path: str) -> str:
     return PurePosixPath(path).suffix.lower()
 
 
+def parse_key(row: DocumentRow, parser_version: str | int, ocr: str | None) -> str:
+    return digest(row.content_hash, suffix_of(row.path), row.parser, parser_version, ocr)
+
+
 class FileReader:
     """Reads the files of one source under its recorded rules."""
 
@@ -74,11 +78,16 @@ class FileReader:
             live, self._purged = records.live_generation(db), records.purged(db, source.name)
         self.source, self._connector, self.settings = source, kb.connector(source), kb.config.parsing
         self.languages = tesseract.languages(self.settings)
-        try:
-            steps = [plugins.find(name, kb.config.folder, "step") for name in source.settings.steps]
-            self.steps_key = steps_key([(step.name, step.version) for step in steps])
-        except RaglineError:  # `converge` reports it, after the deletions and narrower access have applied.
-            self.steps_key = "missing"
+        # `converge` reports a missing step, after the deletions and narrower access have applied.
+        steps = installed_steps(kb.config, source.settings.steps)
+        self.steps_key = "missing" if steps is None else steps
+        own = {rule.parser for rule in source.settings.rules if rule.parser} - {*BUILT_IN_PARSERS}
+        # The parser plugins that are installed in the live generation's version, with that version.
+        self.live_parsers = {
+            name: version
+            for name in own
+            if live and (version := installed_parser(kb.config, name)) == parser_of(live.recipe, name)
+        }
         recipes = (recipe := wanted(kb.config)), live.wanted if live else recipe
         # Beside its bytes and rules, this is all that can turn a file that failed into one that is indexed.
         self.conditions = digest(self.settings, self.languages, recipes, self.steps_key)
@@ -125,7 +134,7 @@ class FileReader:
         content_hash = hashlib.sha256(data).hexdigest()
         reading = Reading(row.narrowed(held), labels, content_hash, parser, edited)
         same = (content_hash, parser) == (row.content_hash, row.parser)
-        if row.labels and same and not self._has_more_ocr(row):
+        if row.labels and same and not self._needs_new_parse(row):
             return reading._replace(row=row.retagged(held))
         if is_barred(self._purged, content_hash, row.path):
             return reading._replace(row=replace(row, attempt=None).skipped("purged", kind="purged"))
@@ -135,8 +144,10 @@ class FileReader:
             return reading  # These bytes have failed or been skipped already.
         return reading._replace(attempt=attempt, size=len(data), load=lambda: data)
 
-    def _has_more_ocr(self, row: DocumentRow) -> bool:
-        """Whether the document needed OCR, and a language has been installed since."""
+    def _needs_new_parse(self, row: DocumentRow) -> bool:
+        """Whether its parser plugin has changed with no rebuild due, or OCR has gained a language."""
+        if version := self.live_parsers.get(row.parser):
+            return cache.plain_parse(row.parse_key) != parse_key(row, version, row.ocr)
         return row.ocr is not None and bool(set(self.languages.split("+")) - {"", *row.ocr.split("+")})
 
 

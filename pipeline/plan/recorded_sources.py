@@ -13,6 +13,7 @@ from ragline.pipeline.config import connector_for, resolve_location, suggest
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, records
 from ragline.pipeline.plan import holds
+from ragline.pipeline.recipe import installed_steps
 from ragline.pipeline.run import Results, Run
 from ragline.pipeline.sources.rules import skip_reason, tenants_of
 from ragline.schemas.access import OPEN, normal_name
@@ -30,15 +31,21 @@ def known_sources(kb: KnowledgeBase, config: Config | None = None) -> dict[str, 
     """
     config = config or kb.config
     configured = {name: Source(name, settings.public(), True) for name, settings in config.sources.items()}
-    sources = dict(configured)
-    for name, source in kb.ledger.query(records.sources).items():
+    sources, recorded = dict(configured), kb.ledger.query(records.sources)
+    for name, source in recorded.items():
         if not any(_contains(other, source) for other in configured.values()):
             sources.setdefault(name, source)
-    return {name: _with_steps(source, config) for name, source in sources.items()}
+    return {name: _with_steps(source, config, recorded.get(name, source)) for name, source in sources.items()}
 
 
-def _with_steps(source: Source, config: Config) -> Source:
-    return replace(source, settings=source.settings.model_copy(update={"steps": config.enrich.steps}))
+def _with_steps(source: Source, config: Config, recorded: Source) -> Source:
+    """A source that this config lacks keeps its steps, and steps that cannot be loaded keep their version."""
+    if is_dropped(config, source):
+        return source
+    version = installed_steps(config, config.enrich.steps)
+    version = recorded.settings.steps_version if version is None else version
+    steps = {"steps": config.enrich.steps, "steps_version": version}
+    return replace(source, settings=source.settings.model_copy(update=steps))
 
 
 def is_dropped(config: Config, source: Source) -> bool:
@@ -61,7 +68,7 @@ def choose(config: Config, known: dict[str, Source], request: SyncRequest) -> li
     chosen = [find_source(known, name) for name in request.sources]
     if request.location is not None:
         found = _at_location(config, known, request.location, request.name)
-        chosen += [_with_steps(source, config) for source in found]
+        chosen += [_with_steps(source, config, source) for source in found]
     chosen = chosen or [source for source in known.values() if not is_dropped(config, source)]
     if not chosen and not known:
         raise RaglineError("There is no source yet. Name a folder: ragline sync FOLDER")
@@ -107,6 +114,16 @@ def record_if_new(run: Run) -> list[str]:
     check_overlaps(run.kb.config, known)
     record(run, known.values())
     return list(outdated(run.kb, known))
+
+
+def record_current(kb: KnowledgeBase, name: str) -> None:
+    """Records the config's rules before a script writes to one source, and refuses outdated ones."""
+    kb.check_owner()
+    if normal_name(name) in record_if_new(Run(kb)):
+        raise RaglineError(
+            f"{name}: the ledger has newer rules than this config, so nothing was changed.\n"
+            "Update this copy of the config. To go back to its rules: ragline sync"
+        )
 
 
 def record(run: Run, sources: Iterable[Source]) -> Results:

@@ -13,7 +13,7 @@ from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import documents, jobs, pushed, records
 from ragline.pipeline.operations.dispatch import execute
 from ragline.pipeline.plan.plan import plan_source
-from ragline.pipeline.plan.recorded_sources import find_source, record_if_new
+from ragline.pipeline.plan.recorded_sources import find_source, record_current
 from ragline.pipeline.queue.worker import Worker
 from ragline.pipeline.run import Run
 from ragline.pipeline.sources.rules import is_sidecar, labels_for, why_left_out
@@ -102,8 +102,7 @@ def _enqueue(db: Connection, kb: KnowledgeBase, events: Sequence[Event], limited
 
 def push_and_index(kb: KnowledgeBase, name: str, push: Push) -> Outcome:
     """Accepts a push and runs its job in this thread, so that it needs no server."""
-    kb.check_owner()
-    record_if_new(Run(kb))
+    record_current(kb, name)
     source = find_source(kb.ledger.query(records.sources), name)
     if source_type(source.settings.url) != "push":
         raise RaglineError(f'{name} takes no pushes, as its url is not "push:".')

@@ -1,11 +1,13 @@
 """Lists the stored documents and their chunks, from the ledger alone."""
 
+from dataclasses import replace
+
 from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import cache, documents, listing, placements, records
 from ragline.pipeline.ledger.engine.database import batched
 from ragline.schemas.browse import ChunkSizes, DocumentPage, DocumentQuery, Share, StoredDocument
 from ragline.schemas.document import ChunkedDocument
-from ragline.schemas.ledger import Generation, same_steps
+from ragline.schemas.ledger import DocumentRow, Generation, same_steps, steps_key_of
 
 _SAMPLE_DOCUMENTS = 300
 _SAMPLE_CHUNKS = 3000
@@ -22,7 +24,7 @@ def list_documents(kb: KnowledgeBase, query: DocumentQuery, share: Share | None,
         placed = placements.by_document(db, live.id, ids) if live else {}
     chunks = {id: placement.points for id, placement in placed.items()}
     shown = [placed[id].shown_on(rows[id]) if live else rows[id] for id in ids if id in rows]
-    return DocumentPage(shown, chunks, total, page, pages)
+    return DocumentPage(list(map(_without_raw_tags, shown)), chunks, total, page, pages)
 
 
 def stored_document(
@@ -41,7 +43,14 @@ def stored_document(
     if share:  # Only the entries since the document last belonged to another tenant.
         foreign = (at for at, entry in enumerate(trail) if entry.tenant not in (None, share.tenant))
         trail = trail[max(foreign, default=-1) + 1 :]
-    return StoredDocument(row, trail, placement, chunked)
+    return StoredDocument(_without_raw_tags(row), trail, placement, chunked)
+
+
+def _without_raw_tags(row: DocumentRow) -> DocumentRow:
+    """A row's tags are as the steps got them. What those left is in the document's chunks."""
+    if not (row.labels and steps_key_of(row.parse_key)):
+        return row
+    return replace(row, labels=row.labels.model_copy(update={"metadata": {}}))
 
 
 def chunk_sizes(kb: KnowledgeBase, generation: int) -> ChunkSizes:

@@ -174,7 +174,8 @@ def test_an_outdated_config_brings_old_rules_back_only_by_a_plain_sync(home):
         home.configure('acl = ["hr"]')
         home.sync()
         assert "newer rules" in kb.sync(restore_rules=False).problems[0]
-        kb.update("docs", ["a.md"])
+        with pytest.raises(ragline.RaglineError, match="newer rules"):
+            kb.update("docs", ["a.md"])
         kb.reconcile()
         assert paths(kb, "walrus") == []
         kb.sync()

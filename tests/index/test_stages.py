@@ -7,11 +7,13 @@ from collections import Counter
 import pytest
 from sqlalchemy import text
 
+import ragline
 from ragline.pipeline import recipe
 from ragline.pipeline.converge import stages
 from ragline.pipeline.plan import plan
 from ragline.pipeline.sources.folder import Folder
 from ragline.schemas.errors import DocumentError
+from ragline.schemas.jobs import UpdateRequest
 from tests.kit import counts, prose, refuse
 
 STEPS = '[enrich]\nsteps = ["ours:step"]'
@@ -214,6 +216,84 @@ def test_a_renamed_closed_file_is_held_whatever_the_steps_make_of_it(home):
     (home.docs / "hr/a.md").rename(home.docs / "a.md")
     plugin(home, "def step(document):\n    return document.map_text(lambda text: text[::-1])", rule + STEPS)
     assert home.sync(status=1)["held_access"] == 1
+
+
+def test_a_copy_of_a_closed_file_is_held_although_a_step_rewrites_the_original_first(home, monkeypatch):
+    monkeypatch.setattr("ragline.pipeline.converge.converge._BATCH_DOCUMENTS", 1)
+    monkeypatch.setattr("ragline.pipeline.converge.converge._MOST_AHEAD", 1)
+    rule = '[[sources.docs.rules]]\nglob = "hr/**"\nacl = ["group:hr"]\n'
+    for path in ("hr/a.md", "i.md", "j.md", "k.md"):
+        home.write(path, prose(path))
+    home.configure(rule)
+    home.sync()
+    home.write("public/a.md", prose("hr/a.md"))
+    plugin(home, REDACT.format("."), rule + STEPS)
+    home.run("reconcile", status=1)
+    assert home.json("status")["held_access"] == 1
+
+
+def test_a_rebuild_embeds_nothing_that_a_new_step_removes(home, model):
+    home.write("a.md", "Ask zebra.")
+    home.sync()
+    model.embedded.clear()
+    plugin(home, REDACT.format("zebra"), f'{STEPS}\n[embedding]\nmodel = "other"')
+    assert home.json("rebuild")["swapped"]
+    assert model.embedded and "zebra" not in str(model.embedded) + payloads(home)
+
+
+def test_an_open_knowledge_base_notices_a_steps_word_list_and_refuses_a_replaced_version(home):
+    home.write("a.md", "Ask zebra or walrus.")
+    (words := home.root / "words.txt").write_text("zebra")
+    source = "import pathlib\nversion = pathlib.Path(__file__).with_name('words.txt').read_text()\n"
+    plugin(home, source + REDACT.replace("{!r}", "version"))
+    with ragline.open(home.config) as kb:
+        kb.sync()
+        words.write_text("walrus")
+        kb.sync()
+        assert home.found("walrus") == []
+        words.write_text("zebra")
+        with pytest.raises(ragline.TransientError, match="newer version"):
+            kb.run(UpdateRequest(source="docs", paths=("a.md",)))
+        assert home.found("walrus") == []
+        kb.sync()
+    assert home.found("walrus") == ["a.md"]
+
+
+def test_a_step_that_blanks_every_document_is_braked(home):
+    for number in range(12):
+        home.write(f"{number}.md", f"Every {number}.")
+    home.sync()
+    plugin(home, "def step(document):\n    return document.map_text(lambda text: '')")
+    assert "would run on 12" in home.sync("--dry-run")["notices"][0]
+    assert counts(home.sync(status=1)) == {"failed": 12} and len(home.found("every")) == 12
+
+
+def test_a_parser_edit_that_is_reverted_leaves_no_trace(home):
+    good = "def parse(data):\n    return 'Good ' + data.decode()"
+    home.write("a.cue", "zebra"), home.write("b.cue", "otter")
+    plugin(home, good, CUE)
+    home.sync()
+    plugin(home, good.replace("Good", "Bad"), CUE)
+    home.write("a.cue", "walrus")
+    (home.docs / "b.cue").rename(home.docs / "c.cue")
+    home.sync()
+    assert home.found("bad") == ["a.cue"]
+    plugin(home, good, CUE)
+    home.sync()
+    home.assert_equals_a_fresh_build()
+
+
+def test_a_step_that_skips_the_new_parse_keeps_the_old_one_out_of_a_rebuild(home):
+    step = "\nstep = lambda document: skip() if 'Draft' in document.markdown else document\nstep.version = 1"
+    step += "\ndef skip():\n    raise ragline.Skipped('a draft')"
+    home.write("a.cue", "zebra"), home.write("b.md", "otter")
+    plugin(home, "parse = lambda data: data.decode()" + step, f"{CUE}\n{STEPS}")
+    home.sync()
+    plugin(home, "parse = lambda data: 'Draft ' + data.decode()" + step, f"{CUE}\n{STEPS}")
+    assert "a draft" in home.json("rebuild", status=1)["failures"][0]["reason"]
+    home.run("promote", 2, status=1)
+    assert home.sync()["skipped"][0]["reason"] == "a draft"
+    home.assert_equals_a_fresh_build()
 
 
 def test_gc_keeps_the_plain_parse_and_purge_erases_it(home):

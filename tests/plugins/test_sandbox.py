@@ -86,7 +86,7 @@ def test_a_bad_step_fails_its_document_alone_and_never_quotes_it(find):
     stored = [error.without_quote().reason.partition(" (`ragline inspect")[0] for error in errors]
     assert stored == [f"the step ours:step {reason}" for reason in cases.values()]
     assert {error.stage for error in [*errors, crash]} == {"enrich"} and "ours:step crashed" in crash.reason
-    assert isinstance(empty, Skipped) and good.metadata == {"marked": True}
+    assert "left no text" in empty.reason and good.metadata == {"marked": True}
 
 
 def test_a_steps_result_can_be_stored(find):
