@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 
 from ragline.pipeline import chunk, parse, plugins
@@ -60,10 +60,12 @@ def parser_of(recipe: Recipe, parser: str) -> str | int:
     return digest(recipe.parser, [versions.get(name, "") for name in (*_PARSING, parser)])
 
 
+@lru_cache(8)
 def chunker_of(recipe: Recipe) -> tuple[object, ...]:
     """All of the recipe that decides how a document is chunked."""
+    parts = recipe.chunking, recipe.embedding
     libraries = [version for name, version in recipe.versions if name in _CHUNKING]
-    return recipe.chunker, recipe.chunking, recipe.embedding, *libraries
+    return recipe.chunker, *(part.model_dump(mode="json") for part in parts), *libraries
 
 
 def installed_steps(config: Config, names: Sequence[str]) -> str | None:

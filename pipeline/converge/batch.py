@@ -1,7 +1,7 @@
 """Takes one batch of work through the stages, and turns their results into rows and content to write."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache as memoise
@@ -11,7 +11,15 @@ from ragline.pipeline import plugins
 from ragline.pipeline.converge.stages import CHUNK, PARSE, STAGES, STEPS, BatchCache, Stage, Trip, run_stage
 from ragline.pipeline.ledger import cache, placements, records
 from ragline.pipeline.parse.ocr import tesseract
-from ragline.pipeline.plan.read import FileReader, Reading, check_metadata, is_barred, read_file, unsupported
+from ragline.pipeline.plan.read import (
+    FileReader,
+    Reading,
+    check_metadata,
+    is_barred,
+    parse_key,
+    read_file,
+    unsupported,
+)
 from ragline.pipeline.plan.work import Ingest, Work
 from ragline.pipeline.recipe import installed_parser, parser_of
 from ragline.pipeline.run import Results, Run
@@ -232,10 +240,17 @@ class Preparer:
 
 def _find_generations_parse(trips: Sequence[Trip], stored: BatchCache, committed: bool) -> None:
     """Starts each trip from the parse that the generation's parser made of its bytes, if one is stored."""
-    own = [replace(trip, parser_version=parser_of(trip.recipe, trip.row.parser)) for trip in trips]
-    # A committed row may have been read with other OCR languages than are installed now.
-    keys = [PARSE.keys(trip, trip.row) * committed + PARSE.keys(trip) for trip in own]
-    stored.advance(trips, Document, keys)
+    version = memoise(lambda parser: parser_of(trips[0].recipe, parser))
+
+    def advance(trips: Sequence[Trip], ocr: Callable[[Trip], list[str | None]]) -> list[Trip]:
+        keys = [[parse_key(trip.row, version(trip.row.parser), read) for read in ocr(trip)] for trip in trips]
+        return stored.advance(trips, Document, keys)
+
+    if committed:  # The row may have been read with other OCR languages than are installed now.
+        missed = advance(trips, lambda trip: [trip.row.ocr])
+    else:  # The parse stage itself finds what the installed parser made.
+        missed = [trip for trip in trips if version(trip.row.parser) != trip.parser_version]
+    advance(missed, lambda trip: [None, trip.languages])
 
 
 def _has_current_steps(trip: Trip) -> bool:

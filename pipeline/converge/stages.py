@@ -42,7 +42,7 @@ from ragline.schemas.settings import ParsingSettings
 Outcome = Document | ChunkedDocument | DocumentError | Skipped
 
 
-@dataclass
+@dataclass(eq=False)
 class Trip:
     """One document on its way through the stages."""
 
@@ -114,10 +114,10 @@ class Chunk(Stage):
     name, result = "chunk", ChunkedDocument
 
     def version(self, trip: Trip) -> str:
-        return digest(trip.key, *chunker_of(trip.recipe))
+        return str(trip.recipe.chunker)
 
     def keys(self, trip: Trip, result: Any = None) -> list[str]:
-        return [cache.CHUNKS_PREFIX + self.version(trip)]
+        return [cache.CHUNKS_PREFIX + digest(trip.key, *chunker_of(trip.recipe))]
 
     def call(self, trips: Sequence[Trip]) -> tuple[Any, ...]:
         return chunk_all, [trip.value for trip in trips], trips[0].recipe
@@ -153,8 +153,9 @@ def run_stage(stage: Stage, trips: Sequence[Trip], stored: BatchCache) -> None:
     """Looks in the cache, runs the misses as one batch, and fails only the trips that the stage fails on."""
     trips = [trip for trip in trips if not trip.error and stage.version(trip)]
     twins = defaultdict[str, list[Trip]](list)  # Copies of a file have the same key, and share one result.
-    for trip in stored.advance(trips, stage.result, [stage.keys(trip) for trip in trips]):
-        twins[stage.keys(trip)[0]].append(trip)
+    keys = {trip: stage.keys(trip) for trip in trips}
+    for trip in stored.advance(trips, stage.result, list(keys.values())):
+        twins[keys[trip][0]].append(trip)
     if not (batch := [same[0] for same in twins.values()]):
         return
     names = [trip.row.name for trip in batch]

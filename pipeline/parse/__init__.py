@@ -1,10 +1,6 @@
 """Turns a file's bytes into a Document. A parser's library is imported when its first file arrives."""
 
-from ragline.pipeline.clean import clean_blocks
-from ragline.pipeline.enrich import enrich
 from ragline.pipeline.parse.formats import SUFFIXES, format_of
-from ragline.pipeline.parse.plugin_calls import call_parser
-from ragline.pipeline.parse.registry import read, skip_if_blank
 from ragline.pipeline.plugins import Plugin
 from ragline.schemas.document import Document
 from ragline.schemas.errors import DocumentError
@@ -26,6 +22,12 @@ def parse_document(
 
     A file with content but no text fails and is not skipped, because a skip would delete its last version.
     """
+    # Only the sandbox needs these, and every command imports this module.
+    from ragline.pipeline.clean import clean_blocks
+    from ragline.pipeline.enrich import enrich
+    from ragline.pipeline.parse.plugin_calls import call_parser
+    from ragline.pipeline.parse.registry import read, skip_if_blank
+
     if isinstance(parser, Plugin):
         skip_if_blank(data)
         parsed, metadata = call_parser(parser, data, suffix)

@@ -165,13 +165,15 @@ def check_metadata(metadata: Metadata) -> None:
     """Fails a document whose metadata Qdrant would refuse, which would stop its whole batch."""
     level: list[JsonValue] = list(metadata.values())
     for _ in range(_MAX_DEPTH):
+        if not level:
+            break
         if any(isinstance(value, int) and abs(value) >= _MAX_NUMBER for value in level):
             raise DocumentError("enrich", "its metadata has a number that is too large; write it as a string")
         nested = [value for value in level if isinstance(value, dict | list)]
         level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
     if level:
         raise DocumentError("enrich", f"its metadata is nested more than {_MAX_DEPTH} deep")
-    if len(json.dumps(metadata, ensure_ascii=False)) > _MAX_METADATA:
+    if metadata and len(json.dumps(metadata, ensure_ascii=False)) > _MAX_METADATA:
         raise DocumentError("enrich", f"its metadata is over the limit of {_MAX_METADATA} characters")
 
 
