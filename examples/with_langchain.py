@@ -49,7 +49,7 @@ def retriever(index: Index, where: models.Filter, chunks: int) -> BaseRetriever:
 
 def search(index: Index, query: str, where: models.Filter, chunks: int) -> list[Payload]:
     documents = retriever(index, where, chunks).invoke(query)
-    return [it.metadata | {"parent_text": it.page_content} for it in documents]
+    return [document.metadata | {"parent_text": document.page_content} for document in documents]
 
 
 if __name__ == "__main__":

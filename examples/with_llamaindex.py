@@ -39,7 +39,7 @@ def retriever(index: Index, where: models.Filter, chunks: int) -> BaseRetriever:
 
 def search(index: Index, query: str, where: models.Filter, chunks: int) -> list[Payload]:
     nodes = retriever(index, where, chunks).retrieve(query)
-    return [it.metadata | {"parent_text": it.text} for it in nodes]
+    return [node.metadata | {"parent_text": node.text} for node in nodes]
 
 
 if __name__ == "__main__":
