@@ -64,7 +64,8 @@ def sync(
 ) -> SyncReport:
     """Brings the index up to date with every source, with `sources`, or with a folder or URL."""
     location = None if location is None else str(location)
-    if location and location != (public := public_url(location)):  # It is refused, but Prefect recorded it.
+    # The sync refuses a URL with a password, but by then Prefect has recorded it as a parameter.
+    if location and location != (public := public_url(location)):
         get_client(sync_client=True).update_flow_run(flow_run.id, parameters={"location": public})
     what = {"location": location, "name": name, "sources": sources, "retry": retry, "rehash": retry}
     allowed = {"allow_mass_delete": allow_mass_delete, "allow_wider_access": allow_wider_access, "only": only}

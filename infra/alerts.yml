@@ -24,7 +24,7 @@ groups:
         expr: increase(ragline_update_failures_total[15m]) > 3
         labels: { severity: warning }
         annotations:
-          summary: Updates keep failing. Check Qdrant, the ledger and Prefect.
+          summary: Updates keep failing. Check Qdrant, the ledger and the server's log.
       - alert: RaglineDeadLetters
         expr: ragline_dead_letters > 0
         for: 5m

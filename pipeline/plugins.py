@@ -26,6 +26,7 @@ from ragline.schemas.errors import RaglineError, TransientError
 Kind = Literal["parser", "step", "connector"]
 # A stray email.py or a checkout of Ragline beside the config must not replace the real one.
 _NEVER_LOCAL = {*sys.stdlib_module_names, "ragline"}
+_COMPUTED_VERSION = re.compile(rb"""\bversion\s*=\s*+(?!(\d[\d.]*|"[^"]*"|'[^']*')\s*(#|$))""", re.MULTILINE)
 
 
 class Plugin(NamedTuple):
@@ -85,13 +86,15 @@ def _resolve(name: str, folder: Path, kind: Kind) -> tuple[Callable[..., Any], s
         if isinstance(error, ModuleNotFoundError):
             cause += f" in {folder} or among the installed packages"
         raise RaglineError(f"Cannot load the {kind} {name}: {cause}.") from error
+    # A package often exports a function that another of its modules defines.
+    installed = [] if local else [module, inspect.getmodule(target) or module]
+    if kind == "step" and any(_imported_source(module) != _source(module) for module in installed):
+        raise TransientError(f"The step {name} has been edited or upgraded. Restart this process to use it.")
     if (version := getattr(target, "version", None)) is not None and not callable(version):
         return target, str(version)
     if isinstance(version := getattr(module, "version", None), str | int | float):
         return target, str(version)
-    # A package often exports a function that another of its modules defines.
-    modules = module, inspect.getmodule(target) or module
-    return target, _hash(local.values() or map(_installed_source, modules))
+    return target, _hash(local.values() or map(_imported_source, installed))
 
 
 def _hash(sources: Iterable[bytes]) -> str:
@@ -99,8 +102,12 @@ def _hash(sources: Iterable[bytes]) -> str:
 
 
 @cache
-def _installed_source(module: ModuleType) -> bytes:
+def _imported_source(module: ModuleType) -> bytes:
     """Reads the file only once, because this process goes on running the code that it imported."""
+    return _source(module)
+
+
+def _source(module: ModuleType) -> bytes:
     file = Path(getattr(module, "__file__", None) or "")
     return file.read_bytes() if file.is_file() else b""
 
@@ -143,7 +150,8 @@ def _private_package(folder: Path, sources: dict[Path, bytes]) -> str:
 
     So an edit gives new modules, two projects can each have an ours.py, and sys.path stays as it is.
     """
-    data = [_data_times(file, source) for file, source in sources.items() if b"version" in source]
+    computed = any(map(_COMPUTED_VERSION.search, sources.values()))
+    data = [_data_times(file, source) for file, source in sources.items() if computed]
     package = "ragline_plugin_" + digest(str(folder), list(map(str, sources)), _hash(sources.values()), data)
     if package not in sys.modules:
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
@@ -160,7 +168,8 @@ def _private_package(folder: Path, sources: dict[Path, bytes]) -> str:
 def _data_times(module: Path, source: bytes) -> list[int]:
     """Returns when each data file that a module names last changed. Its `version` may come from one."""
     names = re.findall(r"""["']([\w./-]{1,200}\.\w+)["']""", source.decode(errors="replace"))
-    return [file.stat().st_ctime_ns for name in names if (file := module.parent / name).is_file()]
+    files = (module.parent / name for name in names if not name.endswith(".log"))
+    return [file.stat().st_ctime_ns for file in files if file.is_file()]
 
 
 class _Importer(importlib.abc.Loader):

@@ -30,6 +30,7 @@ def _as_texts(given: object) -> dict[str, tuple[str, ...]]:
 
 _AsTexts = BeforeValidator(_as_texts, json_schema_input_type=dict[str, _Values])
 Filter = Annotated[dict[ValidText, tuple[ValidText, ...]], _AsTexts]
+ShortFilter = Annotated[dict[ValidText, tuple[ValidText, ...]], Field(max_length=20), _AsTexts]
 
 
 class SearchRequest(Frozen):

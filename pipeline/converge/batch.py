@@ -74,7 +74,7 @@ class Preparer:
     """Prepares the batches of one call of `converge`. Threads may share it."""
 
     def __init__(self, run: Run, generation: Generation, results: Results) -> None:
-        from ragline.pipeline.converge.copies import CopyCheck  # An idle sync does without its numpy.
+        from ragline.pipeline.converge.copies import CopyCheck  # Imported late, since it loads numpy.
 
         self._run, self._kb, self._generation, self._results = run, run.kb, generation, results
         self._copies = CopyCheck(run, results.actions)
@@ -107,7 +107,8 @@ class Preparer:
                 trip.data = reading.load() if reading.load else None
                 new.append((work, reading, trip))
         trips = [trip for *_, trip in new]
-        _find_generations_parse(trips, stored, committed=False)  # A rename parses nothing, whatever is due.
+        # A renamed file keeps its stored parse, even if a newer parser has been installed.
+        _find_generations_parse(trips, stored, committed=False)
         self._run_stages(STAGES, trips, stored)
         for work, reading, trip in new:
             before = replace(reading.row, attempt=reading.attempt)
@@ -193,8 +194,8 @@ class Preparer:
         ours = source.settings.model_copy(update={"steps_version": version})
         if ours != source.settings and self._kb.ledger.query(records.was_recorded, source.name, ours):
             raise TransientError(
-                f"{source.name}: a sync has applied a newer version of the enrichment steps than this "
-                "process has.\nUpdate the plugins here and restart. To go back to this version: ragline sync"
+                f"{source.name}: a sync has replaced this version of the enrichment steps with a newer one.\n"
+                "If you went back to it on purpose: ragline sync. Otherwise, update the plugins here."
             )
         return steps
 

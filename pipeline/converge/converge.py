@@ -63,7 +63,7 @@ def converge(run: Run, generation: Generation, works: Iterable[Work], embed: boo
 
     ahead: deque[tuple[Future[tuple[Batch, PendingVectors]], int]] = deque()  # Each with its bytes.
     try:
-        for some in chain([first], batches, [[]]):  # The empty one has all the others finished.
+        for some in chain([first], batches, [[]]):  # The empty last batch makes it wait for the rest.
             size = sum(work.size for work in some)
             spare = room - size
             while ahead and (not some or len(ahead) > threads or sum(taken for _, taken in ahead) > spare):

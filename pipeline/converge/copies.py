@@ -26,14 +26,15 @@ from ragline.schemas.ledger import Action, DocumentRow, Source, document_id
 from ragline.schemas.urls import source_type
 
 _MOVE_SECONDS = 600  # The two halves of a move may come as two events.
-# How many texts are compared in full: in all, with one access, and for the rare words that they share.
-_MOST, _MOST_ALIKE, _MOST_RARE = 40, 5, 5
+_MOST = 40  # A new text is compared in full with at most this many stored texts.
+_MOST_ALIKE = 5  # At most this many of those have the same access.
+_MOST_RARE = 5  # This many more are chosen for the rare words that they share with it.
 _CACHED = 20_000  # Texts whose shingles a run keeps.
 # What Dropbox, Nextcloud and Syncthing add to the name of a conflicted copy.
 _CONFLICT = re.compile(r"(?i) ?\([^()/]*(conflict|xung đột)[^()/]*\)|[._-](sync-)?conflict-\d[\w-]*")
 _SHORT = 50  # Fewer shingles than this may be a letterhead or a table's header, which many files have.
 _SENTENCE = 10  # Shingles.
-_MOST_OF_A_FORM = 0.75  # Two forms from one template share some of what was filled in, too.
+_MOST_OF_A_FORM = 0.75  # The share of a form's filled-in text that another must have to count as its copy.
 
 
 class SourceTexts:

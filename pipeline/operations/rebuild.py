@@ -34,7 +34,7 @@ _FEW = 20  # Documents that are left for the last pass, which holds the lock.
 
 def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
     config, live = _with_overrides(run.kb.config, request), require_live(run.kb)
-    apply_changed_steps(run)
+    problems = apply_changed_steps(run)
     run = replace(run, kb=(kb := run.kb.variant(config)))
     golden = load_golden(kb.config.rebuild.golden) if kb.config.rebuild.golden else None
     with kb.ledger.claim(generations.REBUILD, generations.BUSY), ExitStack() as stack:
@@ -50,7 +50,9 @@ def rebuild(run: Run, request: RebuildRequest) -> SwapReport:
         if golden:
             live = require_live(kb)
             report.checks.append(task("check", (), checks.quality_holds, kb, generation, live, golden))
-        return _finish(run, generation, report, swap=request.swap, force=request.force, accepted=())
+        _finish(run, generation, report, swap=request.swap, force=request.force, accepted=())
+    report.problems += problems
+    return report
 
 
 def _with_overrides(config: Config, request: RebuildRequest) -> Config:

@@ -65,20 +65,27 @@ def sync(run: Run, request: SyncRequest) -> SyncReport:
     return report
 
 
-def apply_changed_steps(run: Run) -> None:
-    """Syncs the sources whose steps have changed, so that a rebuild embeds nothing that those remove."""
-    _check_plugins(run.kb.config)
+def apply_changed_steps(run: Run) -> list[str]:
+    """Syncs the sources whose steps have changed, so that a rebuild embeds nothing that those remove.
 
-    def is_pending(source: Source) -> bool:
-        rows = run.kb.ledger.query(documents.known, source.name).values() if source.settings.steps else ()
-        return any(row.live and steps_key_of(row.parse_key) != source.settings.steps_version for row in rows)
+    Returns what needs a person after that sync.
+    """
+    kb = run.kb
+    _check_plugins(kb.config)
+    known = recorded_sources.known_sources(kb).values()
+    kept = [source for source in known if not recorded_sources.is_dropped(kb.config, source)]
+    if not (names := tuple(source.name for source in kept if _has_former_text(kb, source))):
+        return []
+    report = sync(run, SyncRequest(sources=names))
+    recorded = kb.ledger.query(records.sources)
+    if any(_has_former_text(kb, recorded[name]) for name in report.sources):
+        raise RaglineError("\n".join(["Nothing was rebuilt: the steps have not applied.", *report.problems]))
+    return report.problems + [f"Failed: {each.source}/{each.path}: {each.reason}" for each in report.failures]
 
-    known = recorded_sources.known_sources(run.kb).values()
-    sources = [source for source in known if not recorded_sources.is_dropped(run.kb.config, source)]
-    if names := tuple(source.name for source in sources if is_pending(source)):
-        problems = sync(run, SyncRequest(sources=names)).problems
-        if any(map(is_pending, sources)):
-            raise RaglineError("\n".join(["Nothing was rebuilt, as the steps have not applied.", *problems]))
+
+def _has_former_text(kb: KnowledgeBase, source: Source) -> bool:
+    rows = kb.ledger.query(documents.known, source.name).values()
+    return any(row.live and steps_key_of(row.parse_key) != source.settings.steps_version for row in rows)
 
 
 def _check_plugins(config: Config) -> None:

@@ -171,7 +171,6 @@ def _out_of_memory(settings: ParsingSettings) -> str:
 
 def _serve() -> None:
     children.follow_parent()
-    logging.disable()
     gc.set_threshold(50_000)
     # The pipes get new descriptors, so that nothing that a parser prints or reads can touch them.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -202,6 +201,7 @@ def _run_all(tasks: list[Task], settings: ParsingSettings, paths: list[str]) -> 
 def _run(task: Task, settings: ParsingSettings) -> Outcome:
     content, suffix, code = task
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # An earlier plugin may have set a handler.
+    logging.disable(logging.NOTSET if isinstance(code, Plugin) else logging.CRITICAL)  # A plugin may log.
     clock.start(settings.timeout_seconds)
     try:
         if isinstance(content, bytes):

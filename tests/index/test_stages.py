@@ -239,6 +239,12 @@ def test_a_rebuild_embeds_nothing_that_a_new_step_removes(home, model):
     plugin(home, REDACT.format("zebra"), f'{STEPS}\n[embedding]\nmodel = "other"')
     assert home.json("rebuild")["swapped"]
     assert model.embedded and "zebra" not in str(model.embedded) + payloads(home)
+    home.configure()
+    home.run("rebuild")
+    assert home.found("zebra") == ["a.md"]
+    home.write("b.md", "Ask walrus.")
+    plugin(home, "def step(document):\n    assert 'zebra' not in document.markdown\n    return document")
+    assert "docs/a.md" in home.json("rebuild", "--no-swap", status=1)["problems"][0]
 
 
 def test_an_open_knowledge_base_notices_a_steps_word_list_and_refuses_a_replaced_version(home):
@@ -252,7 +258,7 @@ def test_an_open_knowledge_base_notices_a_steps_word_list_and_refuses_a_replaced
         kb.sync()
         assert home.found("walrus") == []
         words.write_text("zebra")
-        with pytest.raises(ragline.TransientError, match="newer version"):
+        with pytest.raises(ragline.TransientError, match="newer one"):
             kb.run(UpdateRequest(source="docs", paths=("a.md",)))
         assert home.found("walrus") == []
         kb.sync()

@@ -41,11 +41,25 @@ def test_an_edit_is_noticed_in_spite_of_stale_bytecode(tmp_path):
 def test_an_installed_plugin_keeps_its_code_and_its_version_until_a_restart(tmp_path, monkeypatch):
     write(site := tmp_path / "site", {"upgraded.py": "def f(): return 1"})
     monkeypatch.syspath_prepend(site)
-    first = plugins.find("upgraded:f", tmp_path, "step")
+    first = plugins.find("upgraded:f", tmp_path, "parser")
     write(site, {"upgraded.py": "def f(): return 22"})
-    assert (plugins.find("upgraded:f", tmp_path, "step"), plugins.load(first)()) == (first, 1)
+    assert (plugins.find("upgraded:f", tmp_path, "parser"), plugins.load(first)()) == (first, 1)
+    with pytest.raises(RaglineError, match="Restart"):  # An outdated step could undo a redaction.
+        plugins.find("upgraded:f", tmp_path, "step")
     del sys.modules["upgraded"]
-    assert plugins.find("upgraded:f", tmp_path, "step") != first and call("upgraded:f", tmp_path) == 22
+    assert plugins.find("upgraded:f", tmp_path, "parser") != first and call("upgraded:f", tmp_path) == 22
+
+
+@pytest.mark.parametrize(
+    ("version", "again"), [("str(WORDS)", True), ("1", False), ("'a'  # Raise it.", False)]
+)
+def test_a_data_file_is_read_again_only_for_a_computed_version(tmp_path, version, again):
+    reads = "import pathlib\nWORDS = pathlib.Path(__file__).with_name('words.txt').read_text()"
+    ours = f"from wl import WORDS\nversion = {version}\ndef f(): return WORDS"
+    write(tmp_path, {"wl.py": reads, "ours.py": ours, "words.txt": "old"})
+    assert call("ours:f", tmp_path) == "old"
+    write(tmp_path, {"words.txt": "new"})
+    assert call("ours:f", tmp_path) == ("new" if again else "old")
 
 
 @pytest.mark.parametrize(
