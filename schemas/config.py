@@ -130,6 +130,10 @@ class SourceSettings(Frozen):
             raise ValueError("a SQL source needs a query")
         return self
 
+    def without_steps_version(self) -> "SourceSettings":
+        """What the config alone says. The steps' version comes from their code."""
+        return self.model_copy(update={"steps_version": ""})
+
     def public(self) -> "SourceSettings":
         """Returns a copy with no secrets, which is what the ledger records."""
         return self.model_copy(update={"url": public_url(self.url), "secret": None, "options": {}})

@@ -191,8 +191,8 @@ class Preparer:
         """Refuses steps that newer ones have replaced, since they would bring removed text back."""
         steps = tuple(self._plugin(name, "step") for name in source.settings.steps)
         version = steps_key([(step.name, step.version) for step in steps])
-        ours = source.settings.model_copy(update={"steps_version": version})
-        if ours != source.settings and self._kb.ledger.query(records.was_recorded, source.name, ours):
+        is_recorded = version == source.settings.steps_version
+        if not is_recorded and self._kb.ledger.query(records.had_steps, source.name, version):
             raise TransientError(
                 f"{source.name}: a sync has replaced this version of the enrichment steps with a newer one.\n"
                 "If you went back to it on purpose: ragline sync. Otherwise, update the plugins here."

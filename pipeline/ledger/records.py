@@ -72,12 +72,21 @@ def sources(db: Connection) -> dict[str, Source]:
 def save_source(db: Connection, source: Source, formerly: Collection[str] = ()) -> None:
     """Stores a source. It inherits the past settings of the sources named in `formerly`."""
     values = {"name": source.name, "settings": source.settings.model_dump(mode="json")}
-    past = sorted({digest(source.settings)}.union(*(_past(db, name) for name in (source.name, *formerly))))
+    past = sorted(
+        {digest(source.settings.without_steps_version()), f"steps-{source.settings.steps_version}"}.union(
+            *(_past(db, name) for name in (source.name, *formerly))
+        )
+    )
     upsert(db, tables.sources, [values | {"configured": source.configured, "past": past}])
 
 
 def was_recorded(db: Connection, name: str, settings: SourceSettings) -> bool:
-    return digest(settings) in _past(db, name)
+    return digest(settings.without_steps_version()) in _past(db, name)
+
+
+def had_steps(db: Connection, name: str, version: str) -> bool:
+    """Whether the source has ever been recorded with this version of its enrichment steps."""
+    return f"steps-{version}" in _past(db, name)
 
 
 def _past(db: Connection, name: str) -> list[str]:

@@ -103,9 +103,17 @@ def _outdated(db: Connection, known: dict[str, Source], recorded: dict[str, Sour
         for newer in recorded.values()
         if (newer.name == name or (name not in recorded and newer.name not in known))
         and (source.configured or source.settings.url == newer.settings.url)
-        and source.settings != newer.settings
+        and source.settings.without_steps_version() != newer.settings.without_steps_version()
         and records.was_recorded(db, newer.name, source.settings)
     }
+
+
+def _with_newer_steps(db: Connection, source: Source, recorded: Source) -> Source:
+    """Keeps the recorded version of the same steps, if this process has a version that it replaced."""
+    ours, theirs = source.settings, recorded.settings
+    if ours.steps != theirs.steps or not records.had_steps(db, source.name, ours.steps_version):
+        return source
+    return replace(source, settings=ours.model_copy(update={"steps_version": theirs.steps_version}))
 
 
 def record_if_new(run: Run) -> list[str]:
@@ -139,6 +147,8 @@ def record(run: Run, sources: Iterable[Source]) -> Results:
         if not run.restore_rules:
             wanted = {source.name: source for source in (wanted | _outdated(db, wanted, recorded)).values()}
         for name, source in wanted.items():
+            if not run.restore_rules and name in recorded:
+                source = _with_newer_steps(db, source, recorded[name])
             if recorded.get(name) != source:
                 records.save_source(db, source)
                 results.commit(db, _under_new_rules(db, recorded.get(name, source), source))

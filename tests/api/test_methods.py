@@ -145,7 +145,6 @@ def test_a_push_is_searchable_when_it_returns(home, kb):
         ("read", {"chunk_id": "a", "principals": "hr"}, "principals: give a list"),
         ("sync", {"allow_wider_access": True, "only": "*.md"}, "only: give a list"),
         ("update", {"source": "docs", "paths": ["../a.md"]}, "relative to its source"),
-        ("rebuild", {"chunking": {"child_token": 64}}, "did you mean child_tokens"),
         ("push", {"source": "app", "path": "a.md", "data": None}, "data"),
         ("push", {"source": "app", "path": "a.md", "data": "a", "version": -1}, "version"),
     ],
@@ -154,6 +153,15 @@ def test_a_bad_argument_is_named_and_nothing_is_done(home, kb, method, arguments
     with pytest.raises(ragline.BadArgument, match=message):
         getattr(kb, method)(**arguments)
     assert not (home.root / ".ragline").exists()
+
+
+def test_a_rebuilds_chunking_is_checked_together_with_the_configs(home, kb):
+    home.configure("[chunking]\nchild_tokens = 64")
+    home.write("a.md", "walrus")
+    kb.sync()
+    with pytest.raises(ragline.BadArgument, match="did you mean child_tokens"):
+        kb.rebuild(chunking={"child_token": 64})
+    assert kb.rebuild(chunking={"parent_tokens": 250}).swapped
 
 
 def test_an_edit_of_the_config_applies_to_the_next_operation(home, kb):

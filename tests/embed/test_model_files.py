@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
@@ -68,7 +69,8 @@ def test_the_rest_of_a_partly_cached_model_is_downloaded_once(hub):
     assert (model_files.weights(MODEL, COMMIT), hub.requests) == (folder, [])
 
 
-def test_a_download_sends_no_telemetry_and_prints_nothing(hub, capfd):
+def test_a_download_sends_no_telemetry_and_prints_nothing(hub, capfd, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ragline"), "handlers", [])  # A command in an earlier test set one.
     model_files.description(MODEL, COMMIT)
     assert hub.requests and all(MODEL in path and "torch" not in agent for path, agent in hub.requests)
     assert capfd.readouterr() == ("", "")

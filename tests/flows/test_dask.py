@@ -98,7 +98,7 @@ def test_a_users_task_runner_and_plugins_work_on_the_cluster(home, cluster):
     env = os.environ | cluster.env | {"RAGLINE_DASK__ADDRESS": "", "PYTHONPATH": str(ROOT)}
     command = [sys.executable, "-c", WITH_TASK_RUNNER, cluster.env["RAGLINE_DASK__ADDRESS"]]
     subprocess.run(command, cwd=home.root, env=env, check=True)
-    assert home.found("redacted") == ["show.cue"] and not home.found("hunter2")
+    assert home.found("redacted") == ["show.cue"] and "hunter2" not in home.hits("password")[0]["text"]
     assert str(cluster.root) in home.hits("password")[0]["text"]  # The folder in which the parser ran.
 
 

@@ -265,6 +265,22 @@ def test_an_open_knowledge_base_notices_a_steps_word_list_and_refuses_a_replaced
     assert home.found("walrus") == ["a.md"]
 
 
+def test_a_schedule_takes_neither_old_rules_for_a_new_step_nor_an_old_step_for_new_rules(home):
+    home.write("a.md", "Ask zebra or walrus.")
+    for settings in (STEPS, f'acl = ["hr"]\n{STEPS}'):
+        plugin(home, REDACT.format("zebra"), settings)
+        home.sync()
+    with ragline.open(home.config) as kb:
+        plugin(home, REDACT.format("walrus"))
+        assert "newer rules" in kb.sync(restore_rules=False).problems[0] and home.found("ask") == []
+        home.configure(f'acl = ["hr"]\n{STEPS}')
+        kb.sync(restore_rules=False)
+        plugin(home, REDACT.format("zebra"), f'acl = ["hr", "it"]\n{STEPS}')
+        with pytest.raises(ragline.TransientError, match="newer one"):
+            kb.sync(restore_rules=False)
+    assert "walrus" not in payloads(home)
+
+
 def test_a_step_that_blanks_every_document_is_braked(home):
     for number in range(12):
         home.write(f"{number}.md", f"Every {number}.")

@@ -55,7 +55,7 @@ class Command:
 
 
 def _main(pipe, arguments, delay):
-    def run(self, stage, work, /, *args, **kwargs):
+    def run(self, stage, files, work, /, *args, **kwargs):
         pipe.send(stage)
         return work(*args, **kwargs)
 

@@ -6,6 +6,7 @@ from importlib import import_module
 MODULES = """
 tests.promises.processes ragline.flows.launch ragline.cli.session
 ragline.pipeline.store.edge.store ragline.pipeline.store.server.client
+ragline.pipeline.parse.registry ragline.pipeline.enrich
 ragline.pipeline.converge.copies ragline.pipeline.ledger.engine.postgresql
 sqlalchemy.dialects.sqlite sqlalchemy.dialects.postgresql psycopg alembic.command pytest yaml markdown_it
 """
