@@ -81,6 +81,7 @@ class History(RuleBasedStateMachine):
         self.synced = {}  # The files, as far as the ledger is known to have them.
         self.former = None  # The recipe that a rollback leads to, if that is known.
         self.configs = []  # Each rule that the ledger has recorded, with a copy of its config.
+        self.step_edited = False  # Since the last whole sync.
         self.recorded = False  # Whether the ledger is known to have the config's rule.
 
     @initialize(rule=st.sampled_from(ACLS[::-1]), sidecar=st.sampled_from(ACLS[1:]), steps=st.booleans())
@@ -150,6 +151,7 @@ class History(RuleBasedStateMachine):
 
     def edit_step(self):
         self.world.edit_step()
+        self.step_edited = self.world.steps
 
     # Commands.
 
@@ -232,6 +234,8 @@ class History(RuleBasedStateMachine):
         self.sync(None)
 
     def rebuild(self, recipe, fault):
+        if self.step_edited:  # The rebuild would begin with this sync.
+            self.sync(None)
         self.world.set_recipe(recipe)
         self.swap("rebuild", recipe, fault)
 
@@ -285,7 +289,7 @@ class History(RuleBasedStateMachine):
     def expect_a_whole_sync(self, status):
         world = self.world
         world.expect(world.after_sync(), synced=True)
-        self.recorded = True
+        self.recorded, self.step_edited = True, False
         self.configs.append((world.rule, load_project(world.config)))
         needs_a_person = bool(world.held) or any(file.damage for file in world.files.values())
         rule_is_dead = world.rule and not any(path.startswith("hr/") for path in world.files)
