@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeline.index.events import accept_push
 from pipeline.index.sources import known_sources
+
 from schemas.access import Sidecar
 from tests.kit import FakeModel, Home, prose
 
