@@ -1,6 +1,6 @@
 """Makes the recipe that a config asks for, and tells when the live generation has another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import metadata
@@ -8,7 +8,7 @@ from importlib import metadata
 from ragline.pipeline import chunk, parse, plugins
 from ragline.pipeline.embed import bm25, embedder
 from ragline.schemas.base import digest
-from ragline.schemas.config import Config
+from ragline.schemas.config import Config, SourceSettings
 from ragline.schemas.errors import RaglineError
 from ragline.schemas.ledger import Generation, steps_key
 from ragline.schemas.recipe import EmbeddingVersion, Recipe
@@ -75,8 +75,8 @@ def installed_steps(config: Config, names: Sequence[str]) -> str | None:
     return None
 
 
-def named_parsers(config: Config) -> set[str]:
-    return {rule.parser for source in config.sources.values() for rule in source.rules if rule.parser}
+def named_parsers(sources: Iterable[SourceSettings]) -> set[str]:
+    return {rule.parser for source in sources for rule in source.rules if rule.parser}
 
 
 def worker_libraries() -> list[str]:
@@ -85,7 +85,7 @@ def worker_libraries() -> list[str]:
 
 
 def _versions(config: Config) -> tuple[tuple[str, str], ...]:
-    names = (*_PARSING, *_CHUNKING, *_BM25, *sorted(named_parsers(config) - {"auto"}))
+    names = (*_PARSING, *_CHUNKING, *_BM25, *sorted(named_parsers(config.sources.values()) - {"auto"}))
     return tuple((name, _version_of(config, name)) for name in names)
 
 

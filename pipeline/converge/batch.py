@@ -135,7 +135,8 @@ class Preparer:
 
     def _place(self, batch: Batch, stored: BatchCache) -> None:
         """Finds the content of the other rows whose points the generation lacks or has outdated."""
-        rows = {work.after.id: work.after for work in batch.without_content()}
+        if not (rows := {work.after.id: work.after for work in batch.without_content()}):
+            return
         with self._kb.ledger.begin() as db:
             placed, sources = placements.by_document(db, self._generation.id, [*rows]), records.sources(db)
         current = {id for id in rows if placed[id].finished and placed[id].points_key == rows[id].points_key}

@@ -92,7 +92,7 @@ def _check_plugins(config: Config) -> None:
     """Raises if a step or parser cannot be loaded, before anything is changed."""
     for name in config.enrich.steps:
         plugins.find(name, config.folder, "step")
-    for name in named_parsers(config) - {*BUILT_IN_PARSERS}:
+    for name in named_parsers(config.sources.values()) - {*BUILT_IN_PARSERS}:
         plugins.find(name, config.folder, "parser")
 
 

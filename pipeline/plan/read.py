@@ -14,7 +14,7 @@ from ragline.pipeline.knowledge_base import KnowledgeBase
 from ragline.pipeline.ledger import cache, records
 from ragline.pipeline.parse.ocr import tesseract
 from ragline.pipeline.plan import holds, own_access
-from ragline.pipeline.recipe import installed_parser, installed_steps, parser_of, wanted
+from ragline.pipeline.recipe import installed_parser, installed_steps, named_parsers, parser_of, wanted
 from ragline.pipeline.sources import SourceReader
 from ragline.pipeline.sources.rules import SIDECAR_SUFFIX, labels_for, parser_for
 from ragline.schemas.access import Labels, Metadata, Sidecar
@@ -81,7 +81,7 @@ class FileReader:
         # `converge` reports a missing step, after the deletions and narrower access have applied.
         steps = installed_steps(kb.config, source.settings.steps)
         self.steps_key = "missing" if steps is None else steps
-        own = {rule.parser for rule in source.settings.rules if rule.parser} - {*BUILT_IN_PARSERS}
+        own = named_parsers([source.settings]) - {*BUILT_IN_PARSERS}
         # The parser plugins that are installed in the live generation's version, with that version.
         self.live_parsers = {
             name: version

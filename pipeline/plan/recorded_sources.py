@@ -35,14 +35,17 @@ def known_sources(kb: KnowledgeBase, config: Config | None = None) -> dict[str, 
     for name, source in recorded.items():
         if not any(_contains(other, source) for other in configured.values()):
             sources.setdefault(name, source)
-    return {name: _with_steps(source, config, recorded.get(name, source)) for name, source in sources.items()}
+    version = installed_steps(config, config.enrich.steps)
+    return {
+        name: _with_steps(source, config, version, recorded.get(name, source))
+        for name, source in sources.items()
+    }
 
 
-def _with_steps(source: Source, config: Config, recorded: Source) -> Source:
+def _with_steps(source: Source, config: Config, version: str | None, recorded: Source) -> Source:
     """A source that this config lacks keeps its steps, and steps that cannot be loaded keep their version."""
     if is_dropped(config, source):
         return source
-    version = installed_steps(config, config.enrich.steps)
     version = recorded.settings.steps_version if version is None else version
     steps = {"steps": config.enrich.steps, "steps_version": version}
     return replace(source, settings=source.settings.model_copy(update=steps))
@@ -68,7 +71,8 @@ def choose(config: Config, known: dict[str, Source], request: SyncRequest) -> li
     chosen = [find_source(known, name) for name in request.sources]
     if request.location is not None:
         found = _at_location(config, known, request.location, request.name)
-        chosen += [_with_steps(source, config, source) for source in found]
+        version = installed_steps(config, config.enrich.steps)
+        chosen += [_with_steps(source, config, version, source) for source in found]
     chosen = chosen or [source for source in known.values() if not is_dropped(config, source)]
     if not chosen and not known:
         raise RaglineError("There is no source yet. Name a folder: ragline sync FOLDER")
